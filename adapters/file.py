@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from glob import escape
 from hashlib import blake2b
@@ -16,8 +16,8 @@ import structlog
 from anyio.to_thread import run_sync
 
 from streambandit.errors import ConfigError, EventError, TransportError
-from streambandit.events import MAX_LINE_BYTES, Decision, encoder, parse_line
-from streambandit.runtime.transport import Chunk
+from streambandit.events import MAX_LINE_BYTES, parse_line
+from streambandit.runtime.transport import Chunk, LineSink
 from streambandit.runtime.urls import local_path
 
 _BLOCK_BYTES = MAX_LINE_BYTES + 1
@@ -153,7 +153,7 @@ class FileSource:
         return min(later)[1] if later else self._path if current and current.st_size else None
 
 
-class FileSink:
+class FileSink(LineSink):
     """It only ever appends."""
 
     def __init__(self, path: Path) -> None:
@@ -166,8 +166,8 @@ class FileSink:
     async def resume(self, position: Any) -> None:
         self._place = Place(*position) if position else None
 
-    async def write(self, decisions: Sequence[Decision], *, again: bool) -> None:
-        await run_sync(self._write, decisions, again)
+    async def write_lines(self, lines: bytes, *, again: bool) -> None:
+        await run_sync(self._write, lines, again)
 
     async def flush(self) -> Place:
         return await run_sync(self._flush)
@@ -175,9 +175,8 @@ class FileSink:
     def close(self) -> None:
         self._file.close()
 
-    def _write(self, decisions: Sequence[Decision], again: bool) -> None:
+    def _write(self, data: bytes, again: bool) -> None:
         with _translated("write", self._path):
-            data = encoder.encode_lines(decisions)
             if again:
                 written = self._lines_since_flush()
                 data = b"".join(line for line in data.splitlines(keepends=True) if line not in written)

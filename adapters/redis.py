@@ -1,6 +1,6 @@
 """Redis Streams, from Redis 7. Each entry holds one JSON object, in its field `event`."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from time import time as wall_clock
 from typing import Any
@@ -13,8 +13,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from streambandit.errors import ConfigError, TransportError
-from streambandit.events import MAX_LINE_BYTES, Decision, encoder
-from streambandit.runtime.transport import POLL_SECONDS, Chunk, OutageError
+from streambandit.events import MAX_LINE_BYTES
+from streambandit.runtime.transport import POLL_SECONDS, Chunk, LineSink, OutageError
 from streambandit.runtime.urls import Url
 
 _TIMEOUT_SECONDS = 5
@@ -145,7 +145,7 @@ class RedisSource:
         return removed
 
 
-class RedisSink:
+class RedisSink(LineSink):
     def __init__(self, stream: _Stream, maxlen: int) -> None:
         self.name, self._stream, self._maxlen = stream.name, stream, maxlen
         self._script = stream.client.register_script(_WRITE)
@@ -153,18 +153,18 @@ class RedisSink:
     async def resume(self, position: Any) -> None:
         pass
 
-    async def write(self, decisions: Sequence[Decision], *, again: bool) -> None:
+    async def write_lines(self, lines: bytes, *, again: bool) -> None:
         with self._stream.translated():
-            await run_sync(self._write, decisions)
+            await run_sync(self._write, lines)
 
     async def flush(self) -> None:
         with self._stream.translated():
             await run_sync(self._stream.client.ping)
 
-    def _write(self, decisions: Sequence[Decision]) -> None:
-        for start in range(0, len(decisions), _MOST):
-            lines = encoder.encode_lines(decisions[start : start + _MOST])
-            self._script([self._stream.key], [lines, self._maxlen])
+    def _write(self, data: bytes) -> None:
+        lines = data.splitlines(keepends=True)
+        for start in range(0, len(lines), _MOST):
+            self._script([self._stream.key], [b"".join(lines[start : start + _MOST]), self._maxlen])
 
 
 @asynccontextmanager

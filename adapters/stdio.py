@@ -3,7 +3,7 @@
 import os
 import select
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from time import time as wall_clock
 from typing import Any
@@ -11,8 +11,7 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from streambandit.errors import TransportError
-from streambandit.events import Decision, encoder
-from streambandit.runtime.transport import POLL_SECONDS, Chunk, LineSplitter
+from streambandit.runtime.transport import POLL_SECONDS, Chunk, LineSink, LineSplitter
 
 _BLOCK_BYTES = 1 << 20
 
@@ -47,7 +46,7 @@ class InputSource:
         return Chunk(lines, lambda index: f"line {first + index}", caught_up_at=caught_up_at)
 
 
-class OutputSink:
+class OutputSink(LineSink):
     name = "standard output"
 
     def __init__(self) -> None:
@@ -56,8 +55,8 @@ class OutputSink:
     async def resume(self, position: Any) -> None:
         pass
 
-    async def write(self, decisions: Sequence[Decision], *, again: bool) -> None:
-        rest = memoryview(await run_sync(encoder.encode_lines, decisions))
+    async def write_lines(self, lines: bytes, *, again: bool) -> None:
+        rest = memoryview(lines)
         while rest:  # in short waits, so that a reader who has stopped cannot hang a shutdown
             rest = await run_sync(self._write_some, rest)
 

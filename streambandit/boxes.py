@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numba.core.registry import cpu_target
 
-from .kernels import F, is_kernel, kernel
+from .kernels import F, is_kernel, specialise
 
 T = TypeVar("T")
 
@@ -32,30 +32,16 @@ class Packer(Generic[T]):
             kind, context = numba.typeof(example), cpu_target.target_context
             self.type = numba.types.Array(kind, 1, "C")
             self._dtype = np.dtype((np.void, context.get_abi_sizeof(context.get_data_type(kind))))
-            self._fill = cast(Any, _fill).compile((self.type, numba.intp, kind))
+            # One copy for each reader: numba cannot open a cache that names a class which is gone.
+            self._fill = cast(Any, specialise(_fill, reader=reader)).compile((self.type, kind))
 
     def __call__(self, contents: T) -> Any:
         if not self._compiled:
             return (contents,)
         box = Box(1, self._dtype)
         box.contents = contents
-        self._fill(box, 0, contents)
+        self._fill(box, contents)
         return box
-
-    def row(self, size: int, earlier: Any = ()) -> Any:
-        """Room for `size` tuples, starting with those of an earlier row. The caller keeps them alive."""
-        if not self._compiled:
-            return [*earlier, *[None] * (size - len(earlier))]
-        boxes = np.empty(size, self._dtype)
-        if len(earlier):
-            boxes[: len(earlier)] = earlier
-        return boxes
-
-    def put(self, boxes: Any, at: int, contents: T) -> None:
-        if self._compiled:
-            self._fill(boxes, at, contents)
-        else:
-            boxes[at] = contents
 
 
 def bind(function: F, *examples: Any) -> F:
@@ -66,6 +52,5 @@ def bind(function: F, *examples: Any) -> F:
     return cast(F, cast(Any, function).compile(kinds))
 
 
-@kernel
-def _fill(boxes: Any, at: int, contents: Any) -> None:
-    boxes[at] = contents
+def _fill(box: Any, contents: Any) -> None:
+    box[0] = contents

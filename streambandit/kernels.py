@@ -45,16 +45,22 @@ def specialise(template: F, **callees: Callable[..., Any]) -> F:
 
     numba cannot cache a function that takes other functions as arguments, but it can cache this.
     """
+    if all(map(is_kernel, callees.values())):
+        return cast(F, _specialised_kernel(template, **callees))
+    # A kernel cannot hand Python a view of an array, so the template's helpers run as Python too.
     scope = template.__globals__ | callees
-    copy = FunctionType(template.__code__, scope, template.__name__)
-    if not all(map(is_kernel, callees.values())):
-        # A kernel cannot hand Python a view of an array, so the template's helpers run as Python too.
-        for name, helper in template.__globals__.items():
-            if is_kernel(helper) and helper.__module__ == template.__module__:
-                scope[name] = FunctionType(helper.py_func.__code__, scope, name)
-        return cast(F, copy)
-    copy.__qualname__ += "_" + _digest(" ".join(f.__qualname__ for f in callees.values()).encode())
-    return kernel(cast(F, copy))
+    for name, helper in template.__globals__.items():
+        if is_kernel(helper) and helper.__module__ == template.__module__:
+            scope[name] = FunctionType(helper.py_func.__code__, scope, name)
+    return cast(F, FunctionType(template.__code__, scope, template.__name__))
+
+
+@cache  # machine code is slow to load, and is never freed
+def _specialised_kernel(template: Callable[..., Any], **callees: Callable[..., Any]) -> Any:
+    copy = FunctionType(template.__code__, template.__globals__ | callees, template.__name__)
+    names = [f"{callee.__module__}.{callee.__qualname__}" for callee in callees.values()]
+    copy.__qualname__ += "_" + _digest(" ".join(names).encode())
+    return kernel(copy)
 
 
 def is_kernel(function: Callable[..., Any]) -> bool:
@@ -100,3 +106,9 @@ def _source_digest(module_name: str) -> str:
 
 def _digest(data: bytes) -> str:
     return blake2b(data, digest_size=5).hexdigest()
+
+
+@kernel
+def index(number: int) -> int:
+    """The same number, if it is a sound index. The compiler then sees that it cannot count from the end."""
+    return number & 0xFFFFFFFF

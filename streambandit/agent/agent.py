@@ -52,7 +52,7 @@ class Agent:
         self._lock.acquire()  # half the cost of `with`
         try:
             text = engine.tape.context(0, now, source, id, context, key, limits, subject)
-            if status := learners.perform(learners.boxes, learners.places, engine.desk, 1, text, 0, 0):
+            if status := learners.perform(learners.roster, engine.desk, 1, text, 0):
                 engine.finish(status, engine.desk, 1, text)
             if engine.verdict_at[0]:
                 return engine.earlier_decision(0, ContextEvent(id=id, key=key))
@@ -78,7 +78,7 @@ class Agent:
         self._lock.acquire()
         try:
             text = engine.tape.reward(0, now, source, id, reward, event_id)
-            if status := learners.perform(learners.boxes, learners.places, engine.desk, 1, text, 0, 0):
+            if status := learners.perform(learners.roster, engine.desk, 1, text, 0):
                 engine.finish(status, engine.desk, 1, text)
         finally:
             self._lock.release()

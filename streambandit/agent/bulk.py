@@ -3,12 +3,11 @@
 It refuses nothing. A batch with anything unusual in it goes row by row instead, where each fault is named.
 """
 
-from array import array
+import struct
 from collections.abc import Sequence
-from itertools import compress, repeat
-from operator import attrgetter, is_, not_
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ..events import LATEST_TIME, ContextEvent, RewardEvent
@@ -18,6 +17,8 @@ from .keys import Keys
 from .tape import Tape
 
 _SMALLEST_BATCH = 64  # below this, numpy's fixed costs outweigh the gain
+_pack = msgspec.msgpack.Encoder().encode
+_PACKED_FLOAT, _FLOAT_TAG = np.dtype([("tag", "u1"), ("number", ">f8")]), 0xCB
 
 
 class _UnusualError(ValueError):
@@ -26,56 +27,52 @@ class _UnusualError(ValueError):
 
 def stage_ordinary(
     tape: Tape, keys: Keys, events: Sequence[Any], arrival: float, stamp: float
-) -> list[bytes] | None:
-    """The events' ids, or None if they are not all ordinary."""
+) -> bytes | None:
+    """The events' ids, end to end, or None if the events are not all ordinary."""
     if len(events) < _SMALLEST_BATCH:
         return None
     try:
         return _stage(tape, keys, events, arrival, stamp)
-    except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError, struct.error):
         return None
 
 
-def _stage(tape: Tape, keys: Keys, events: Sequence[Any], arrival: float, stamp: float) -> list[bytes]:
-    kinds = list(map(type, events))
-    asks = list(map(is_, kinds, repeat(ContextEvent)))
-    requests, rewards = list(compress(events, asks)), list(compress(events, map(not_, asks)))
-    _require(kinds.count(RewardEvent) == len(rewards) and not (rewards and tape.wants_vector))
-    _require(_absent(requests, "limits") and _absent(requests, "subject") and _absent(rewards, "event_id"))
-    ids = list(map(str.encode, _field(events, "id")))
-    lengths, mask = np.frombuffer(bytes(map(len, ids)), np.uint8), np.frombuffer(bytes(asks), np.bool_)
-    _require(lengths.all())
+def _stage(tape: Tape, keys: Keys, events: Sequence[Any], arrival: float, stamp: float) -> bytes:
+    requests = [e for e in events if type(e) is ContextEvent and e.limits is None and e.subject is None]
+    rewards = [e for e in events if type(e) is RewardEvent and e.event_id is None]
+    _require(len(requests) + len(rewards) == len(events) and not (rewards and tape.wants_vector))
+    asks = np.frombuffer(bytes([type(e) is ContextEvent for e in events]), np.bool_)
+    ids = [e.id for e in events]
+    text = "".join(ids)
+    lengths = bytes(map(len, ids if text.isascii() else map(str.encode, ids)))
+    _require(0 not in lengths)
 
-    rows = tape.rows[: len(events)]
+    rows, times = tape.rows[: len(events)], [e.time for e in events]
     rows[:, : columns.DETAILS] = 0
-    rows[:, columns.KIND], rows[:, columns.ID_BYTES] = (
-        np.where(mask, columns.CONTEXT, columns.REWARD),
-        lengths,
-    )
-    if events[0].time is None and _absent(events, "time"):
+    rows[:, columns.KIND] = np.where(asks, columns.CONTEXT, columns.REWARD)
+    rows[:, columns.ID_BYTES] = np.frombuffer(lengths, np.uint8)
+    if times[0] is None and times.count(None) == len(times):
         rows[:, columns.TIME], rows[:, columns.TIME_SOURCE] = arrival, stamp
     else:
-        rows[:, columns.TIME] = _floats(_field(events, "time"), 0, LATEST_TIME - 1)
-    rows[~mask, columns.VALUE] = _floats(_field(rewards, "reward"), *tape.reward_bounds)
-    features = tape.features.encode_complete(_field(requests, "context"))
-    rows[mask, columns.DETAILS : columns.DETAILS + features.shape[1]] = features
-    if not _absent(requests, "key"):  # last, since it adds keys
-        rows[mask, columns.KEY] = list(map(keys.index, _field(requests, "key")))
-    return ids
-
-
-def _field(events: Sequence[Any], name: str) -> list[Any]:
-    return list(map(attrgetter(name), events))
-
-
-def _absent(events: Sequence[Any], name: str) -> bool:
-    return _field(events, name).count(None) == len(events)
+        rows[:, columns.TIME] = _floats(times, 0, LATEST_TIME - 1)
+    if rewards:
+        rows[:, columns.VALUE][~asks] = _floats([e.reward for e in rewards], *tape.reward_bounds)
+    if requests:
+        features = tape.features.encode_complete([e.context for e in requests])
+        rows[asks, columns.DETAILS : columns.DETAILS + features.shape[1]] = features
+        names = [e.key for e in requests]
+        if names[0] is not None or names.count(None) < len(names):  # last, since it adds keys
+            rows[:, columns.KEY][asks] = keys.indices(names)
+    return text.encode()
 
 
 def _floats(values: list[Any], low: float, high: float) -> Floats:
-    _require(set(map(type, values)) <= {float})
-    numbers = np.frombuffer(array("d", values))
-    _require(((low <= numbers) & (numbers <= high)).all())
+    # MessagePack checks the types of a list and converts it faster than anything in Python or numpy.
+    packed = _pack(values)
+    header = 1 if len(values) < 16 else 3 if len(values) < 1 << 16 else 5
+    items = np.frombuffer(packed, _PACKED_FLOAT, len(values), header)
+    numbers = items["number"].astype(float)
+    _require((items["tag"] == _FLOAT_TAG).all() and low <= numbers.min() and numbers.max() <= high)
     return numbers
 
 

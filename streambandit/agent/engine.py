@@ -99,7 +99,7 @@ class Engine:
             return 0
         learners = self.learners
         desk = self.desk if pinned is None else learners.pack_desk(self._lay_desk(pinned))
-        if status := learners.perform(learners.boxes, learners.places, desk, count, text, 0, 0):
+        if status := learners.perform(learners.roster, desk, count, text, 0):
             self.finish(status, desk, count, text, pinned)
         return self._task_count[0]
 
@@ -121,15 +121,15 @@ class Engine:
     ) -> Processed:
         """Takes a batch, filling in the events' missing ids and turning their times into seconds."""
         self.reserve(len(events))
-        texts, refusals = self._stage(events, arrival, STAMPED_IN_BACKLOG if backlog else STAMPED)
+        text, refusals = self._stage(events, arrival, STAMPED_IN_BACKLOG if backlog else STAMPED)
         given = len(events)
         positions: Sequence[int] = range(given)
         if refusals:
             positions = [at for at in positions if at not in refusals]
             events = [events[at] for at in positions]
-        tasks = self.run(len(texts), b"".join(texts), pinned)
+        tasks = self.run(len(events), text, pinned)
         repeats = {}
-        for at in self.verdicts[: len(texts)].nonzero()[0].tolist():
+        for at in self.verdicts[: len(events)].nonzero()[0].tolist():
             if type(events[at]) is ContextEvent:
                 try:
                     repeats[positions[at]] = self.earlier_decision(at, events[at])
@@ -160,7 +160,7 @@ class Engine:
 
     def _stage(
         self, events: Sequence[Any], arrival: float, stamp: float
-    ) -> tuple[list[bytes], dict[int, EventError]]:
+    ) -> tuple[bytes, dict[int, EventError]]:
         if (ordinary := stage_ordinary(self.tape, self.keys, events, arrival, stamp)) is not None:
             return ordinary, {}
         tape, texts, refusals = self.tape, list[bytes](), dict[int, EventError]()
@@ -195,7 +195,7 @@ class Engine:
                 refusals[len(texts) + len(refusals)] = error
             except RecursionError:
                 refusals[len(texts) + len(refusals)] = EventError("the event is nested too deep")
-        return texts, refusals
+        return b"".join(texts), refusals
 
     def _steps(self, count: int) -> tuple[Any, Floats]:
         ledger = self.ledger

@@ -1,6 +1,7 @@
 """What one batch did: the unit of the journal, and the source of recovery, sinks and export."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,8 +14,11 @@ from ..events import CancelEvent, ContextEvent, Decision, Outcome, RewardEvent, 
 from ..kernels import Floats, Records
 from ..spaces import Space
 from .join import CHOOSE
+from .squeeze import is_squeezed, squeeze, unsqueeze
 from .tasks import NO_DENSITY
 
+_WORTH_SQUEEZING = 1 << 16  # bytes; a small commit waits for the disk however small it is
+_FIELDS = 7  # of each batch in a commit
 STEP = np.dtype([("number", "i8"), ("reward", "f8"), ("delay", "f4"), ("event", "i4"), ("kind", "i1")])
 
 
@@ -46,20 +50,27 @@ class Facts(Struct):
     steps: Records  # the join's tasks, in order
     drawn: Floats  # the propensity and action of each new decision
 
-    def encode(self) -> bytes:
+    def fields(self) -> tuple[Any, ...]:
+        """What `encode_facts` takes. It holds on to no event."""
         try:
             events, as_json = _pack(self.events), False
         except OverflowError:  # MessagePack is faster, but has no integers past 64 bits
             events, as_json = encoder.encode(self.events), True
         steps, drawn = self.steps.view(np.uint8).data, self.drawn.reshape(-1).view(np.uint8).data
-        return _pack((events, as_json, self.arrival, self.backlog, steps, self.drawn.shape, drawn))
+        return events, as_json, self.arrival, self.backlog, steps, self.drawn.shape, drawn
 
     @classmethod
     def decode(cls, data: bytes | memoryview) -> "Facts":
-        events, as_json, arrival, backlog, steps, shape, drawn = msgspec.msgpack.decode(data)
-        events = msgspec.json.decode(events, type=list[Entry]) if as_json else _unpack_all(events)
-        drawn = np.frombuffer(drawn).reshape(shape).copy()
-        return cls(events, arrival, backlog, np.frombuffer(steps, STEP), drawn)
+        """As one batch, however many were encoded."""
+        fields = msgspec.msgpack.decode(unsqueeze(data) if is_squeezed(data) else data)
+        events, steps, drawn = list[Any](), [], []
+        for at in range(0, len(fields), _FIELDS):
+            packed, as_json, arrival, backlog, step_bytes, shape, drawn_bytes = fields[at : at + _FIELDS]
+            steps.append(np.frombuffer(step_bytes, STEP).copy())
+            steps[-1]["event"] += len(events)
+            events += msgspec.json.decode(packed, type=list[Entry]) if as_json else _unpack_all(packed)
+            drawn.append(np.frombuffer(drawn_bytes).reshape(shape))
+        return cls(events, arrival, backlog, np.concatenate(steps), np.concatenate(drawn))
 
     def deciders(self) -> list[int]:
         """Which events got a new decision."""
@@ -69,6 +80,12 @@ class Facts(Struct):
         events, arrival = [self.events[at] for at in self.deciders()], self.arrival
         times = [arrival if event.time is None else event.time for event in events]
         return list(make_decisions(space, events, times, self.drawn))
+
+
+def encode_facts(batches: list[tuple[Any, ...]]) -> bytes:
+    """From the `fields` of batches that came one after another, with the same arrival."""
+    data = _pack(list(chain.from_iterable(batches)))
+    return squeeze(data) if len(data) >= _WORTH_SQUEEZING else data
 
 
 class Processed(NamedTuple):

@@ -1,11 +1,11 @@
 """Turns a context into the vector of numbers that learners read."""
 
 import math
-from array import array
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import chain
+from itertools import starmap
 from operator import itemgetter
 from typing import Any
 from zlib import crc32
@@ -30,6 +30,7 @@ class Features:
         self._names = frozenset(problem.config.context)
         self.count = len(self._names)
         self._pick_numbers, self._pick_categories = _picker(self._numbers), _picker(self._categories)
+        self._pack_numbers = struct.Struct(f"{len(self._numbers)}d").pack
         self._missing = (math.nan,) * self.count
         self.unnamed: set[str] = set()  # fields that contexts had and the config does not name
 
@@ -54,10 +55,10 @@ class Features:
         return features, self._hash_unnamed(context)
 
     def encode_complete(self, contexts: list[Any]) -> Floats:
-        """`encode`'s usual case, for many contexts. If any is not usual, it raises what is caught there."""
+        """`encode`'s usual case, for many contexts. If any is not usual, it raises."""
         if not self.count and contexts.count(None) == len(contexts):
             return np.zeros((len(contexts), 0))
-        numbers = np.frombuffer(array("d", list(chain.from_iterable(map(self._pick_numbers, contexts)))))
+        numbers = np.frombuffer(b"".join(starmap(self._pack_numbers, map(self._pick_numbers, contexts))))
         if (
             sum(map(dict.__len__, contexts)) != self.count * len(contexts)
             or not (abs(numbers) < LARGEST).all()

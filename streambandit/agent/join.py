@@ -127,7 +127,9 @@ def _decide(sheets: Sheets, event: Floats, at: int, name: Fingerprint, subject: 
     if slot != NOWHERE and table.rows[slot]["queue"] != WAITING:
         row = table.rows[slot]
         # Another config's features hash differently, so only the key can be compared.
-        if row["key"] != event[tape.KEY] or (row["epoch"] == rules["epoch"] and row["request"] != request):
+        alike = row["epoch"] != rules["epoch"] or row["request"] == request
+        alike = alike or row["request"] == _format_1_hash(event, rules["features"], subject)
+        if row["key"] != event[tape.KEY] or not alike:
             return CONFLICT, slot
         books["duplicates"] += 1
         return REPEAT, slot
@@ -354,10 +356,24 @@ def _group(rules: Record, seed: int) -> int:
 
 @kernel
 def _request_hash(event: Floats, features: int, subject: int) -> int:
+    seed = digest = mix(subject, int(event[tape.UNNAMED]))
+    for i in range(features):
+        digest ^= mix(seed ^ _feature_bits(event, i), i)
+    return digest >> 32
+
+
+@kernel
+def _format_1_hash(event: Floats, features: int, subject: int) -> int:
+    """A state of that format may still hold decisions with this hash. Each step waits for the last."""
     digest = mix(subject, int(event[tape.UNNAMED]))
     for i in range(features):
-        digest = mix(digest, np.float64(event[tape.DETAILS + i]).view(np.int64))  # type: ignore[arg-type]
+        digest = mix(digest, _feature_bits(event, i))
     return digest >> 32
+
+
+@kernel
+def _feature_bits(event: Floats, i: int) -> int:
+    return np.float64(event[np.uintp(tape.DETAILS + i)]).view(np.int64)  # type: ignore[return-value]
 
 
 @kernel

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from .engine import Engine
+from .parcels import LENGTHS, Parcel, parcel_of
+from .squeeze import is_squeezed, squeeze, unsqueeze
 from .tasks import POOL
 
 KEYS_PER_PART = 4096
@@ -42,7 +45,8 @@ def dump(engine: Engine, name: str) -> bytes:
         return engine.ledger.page(index)
     if kind == "keys":
         return msgspec.msgpack.encode(engine.keys.names[index * KEYS_PER_PART : (index + 1) * KEYS_PER_PART])
-    return engine.learners.dump(index) or b""
+    parcel = engine.learners.parcel(index)
+    return b"" if parcel is None else squeeze(parcel.data)
 
 
 def restore(engine: Engine, saved: Outline, read: Callable[[str], bytes], same_learner: bool) -> None:
@@ -56,9 +60,23 @@ def restore(engine: Engine, saved: Outline, read: Callable[[str], bytes], same_l
 def shelve(engine: Engine, read: Callable[[str], bytes], keep: set[str]) -> None:
     """Drops from memory each learner that is not in `keep`. From now on, `read` can supply any of them."""
     learners = engine.learners
-    learners.shelf = lambda index: read(f"learner/{index}") or None
+    learners.shelf = lambda index: _parcel_in(read(f"learner/{index}"))
     learners.shelved_keys = len(engine.keys.names)
-    learners.loaded = {i: learner for i, learner in learners.loaded.items() if f"learner/{i}" in keep}
+    learners.unload({index for index in learners.loaded() if f"learner/{index}" in keep})
+
+
+def _parcel_in(part: bytes) -> Parcel | None:
+    if is_squeezed(part):
+        return np.frombuffer(unsqueeze(part), np.int64).copy()
+    return _from_format_1(part) if part else None
+
+
+def _from_format_1(part: bytes) -> Parcel:
+    """A key keeps this form until it is next used: MessagePack, with each array's length and bytes."""
+    (_, stream), *arrays = msgspec.msgpack.decode(part)
+    parcel = parcel_of(arrays)
+    parcel[:LENGTHS] = np.frombuffer(stream, np.int64)
+    return parcel
 
 
 def _names(pages: Iterable[int], keys: range, learners: Iterable[int]) -> Iterator[str]:

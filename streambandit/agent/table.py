@@ -54,14 +54,21 @@ def fingerprint(salt: int, text: bytes, start: int, end: int) -> Fingerprint:
     stem = max(start, end - 2)
     high, low = mix(salt, end - start), salt
     for offset in range(start, stem, 8):
-        word = 0
-        for i in range(offset, min(offset + 8, stem)):
-            word = word << 8 | text[i]
+        word = _word(text, offset, 8) if offset + 8 <= stem else _word(text, offset, stem - offset)
         high, low = mix(high, word), mix(low ^ high, word)
     for i in range(stem, end):
         low = mix(low, text[i])
         high += text[i] * (1 if i == end - 1 else 16)
     return high, low
+
+
+@kernel
+def _word(text: bytes, start: int, length: int) -> int:
+    """With a length of 8 that the compiler can see, this is one load."""
+    word = 0
+    for i in range(length):
+        word = word << 8 | text[np.uintp(start + i)]
+    return word
 
 
 @kernel

@@ -13,13 +13,13 @@ from ..spaces import stretch, to_unit, to_user
 from . import tape
 from .join import BUCKETS, CHOOSE, DEFAULT, ROWS_PER_EVENT, TEACH, Joining, join
 from .limits import UNIT_HIGH, UNIT_LOW, USER_HIGH, USER_LOW
+from .parcels import DRAWS, SEED, opened
 from .table import FREE, NOWHERE
 
 HELD = -3.0  # in place of a propensity: the subject already had this action
 HOLDOUT = -4.0
 NO_DENSITY: dict[float, Any] = {POINT: "point", SURFACE: "surface", HELD: "held", HOLDOUT: "holdout"}
 
-SEED, DRAWS = range(2)  # a learner's stream of randomness
 POOL = -1  # the key of the state that only learns, and from every key
 NO_ROOM = -1  # nothing was done, because the ledger must grow first
 
@@ -28,10 +28,14 @@ choose: Any = None
 learn: Any = None
 
 
-class Learner(NamedTuple):
+class Roster(NamedTuple):
+    """Every key's learner. Its arrays are indexed by `key - POOL`."""
+
     model: Any
-    state: Any
-    stream: NDArray[np.int64]
+    blank: Any  # a state
+    places: NDArray[Any]  # what `opened` takes, or 0 for a key that is not in memory
+    used: NDArray[np.bool_]  # since the last snapshot
+    shared: bool  # the pool follows each task with a step of its own
 
 
 class Desk(NamedTuple):
@@ -52,44 +56,41 @@ class Desk(NamedTuple):
     first_number: int  # of the first of those
 
 
-def perform(
-    learners: list[Learner],
-    places: NDArray[np.int32],
-    desks: list[Desk],
-    events: int,
-    text: bytes,
-    at: int,
-    pool_end: int,
-) -> int:
-    """Joins the tape's first `events`, if any, then does tasks from `at` until a key has no place.
+def perform(rosters: list[Roster], desks: list[Desk], events: int, text: bytes, step: int) -> int:
+    """Joins the tape's first `events`, if any, then does the tasks from `step` until a key has no place.
 
-    `places[key - POOL]` is where a key's learner stands in `learners`. With a `pool_end`, only the pool runs.
-    Returns 0 if all are done, or `NO_ROOM`, or the next task plus one, negated if the state must grow first.
+    Returns 0 if all are done, or `NO_ROOM`, or the next step plus one, negated if a state must grow first.
     """
-    desk, pooled = desks[0], pool_end > 0
+    desk, (model, blank, places, used, shared) = desks[0], rosters[0]
     if events:
         if desk.joining.sheets.table.queues[FREE]["size"] < events * ROWS_PER_EVENT:
             return NO_ROOM
         join(desk.joining, events, text)
-    end = pool_end if pooled else desk.rules[0]["tasks"]
-    while at < end:
-        key = POOL if pooled else desk.tasks[at]["key"]
-        if key - POOL >= len(places) or places[key - POOL] == NOWHERE:
-            return at + 1
-        model, state, stream = learners[places[key - POOL]]
-        while at < end and (pooled or desk.tasks[at]["key"] == key):
-            task = desk.tasks[at]
-            at += 1
+    end = desk.rules[0]["tasks"] << shared
+    while step < end:
+        key = _key_at(desk, step, shared)
+        if key - POOL >= len(places) or not places[key - POOL]:
+            return step + 1
+        state, stream = opened(blank, places[key - POOL])
+        used[key - POOL] = True
+        while step < end and _key_at(desk, step, shared) == key:
+            task = desk.tasks[step >> shared]
+            step += 1
             if task["kind"] == CHOOSE:
-                if not pooled:
+                if key != POOL:
                     turn = _turn(desk, task, mix(stream[SEED], stream[DRAWS]))
                     stream[DRAWS] += 1
                     if not _preset(desk, task):
                         _record(desk, task, turn, choose(model, state, turn))
                     _finish(desk, task)
-            elif _teaches(desk, task) and learn(model, state, _lesson(desk, task, pooled)):
-                return -(at + 1)
+            elif _teaches(desk, task) and learn(model, state, _lesson(desk, task, key == POOL)):
+                return -(step + 1)
     return 0
+
+
+@kernel
+def _key_at(desk: Desk, step: int, shared: bool) -> int:
+    return POOL if step & shared else int(desk.tasks[step >> shared]["key"])
 
 
 @kernel

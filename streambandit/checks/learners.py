@@ -233,9 +233,9 @@ def check_any_batching(config: Config) -> None:
         agent, decisions = Agent(config), []
         for first in range(0, len(traffic.events), size):
             decisions += _decisions(agent, traffic.events[first : first + size])
-            before = agent.engine.learners.dump(0)
+            before = snapshots.dump(agent.engine, "learner/0")
             agent.best(traffic.context())
-            _require(agent.engine.learners.dump(0) == before, "`best` changed the state")
+            _require(snapshots.dump(agent.engine, "learner/0") == before, "`best` changed the state")
         _require(decisions == traffic.decisions, f"decisions changed in batches of {size}")
 
 

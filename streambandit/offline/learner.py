@@ -40,7 +40,7 @@ class Understudy:
         self.engine, self._time = Engine(policy, config=rules), 0.0
         if saved:
             self.engine.keys.extend([name for name in saved.keys.names if name is not None])
-            self.engine.learners.shelf = saved.learners.dump
+            self.engine.learners.shelf = saved.learners.copy
             self.engine.learners.shelved_keys = len(saved.keys.names)
             self.engine.learners.reseed(seed)
 

@@ -1,22 +1,24 @@
 """Gets each committed decision to the sink, across crashes and outages."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
+import msgspec
 from anyio.to_thread import run_sync
 
-from ..agent.facts import Facts
-from ..events import Decision
+from ..events import Decision, encoder
 from .background import Signal, pause
 from .health import Watch
 from .journal import head_of
 from .records import batches
 from .state import State
-from .transport import OutageError, Sink
+from .transport import LineSink, OutageError, Sink
 
 _FLUSH_SECONDS = 1.0  # bounds what must be written again after a crash
+
+_decode_lines = msgspec.json.Decoder(Decision).decode_lines
 
 T = TypeVar("T")
 
@@ -36,7 +38,7 @@ class Delivery:
         self.watch = Watch(sink.name)
         self.abandoned: OutageError | None = None
         self._state, self._sink, self._stopped = state, sink, stopped
-        self._owed: Facts | None = None
+        self._owed: bytes | None = None
         self._handed = self._written = state.head.delivered
         self._flushed = self._recorded = _Flushed(-1, None)
         self._changed, self._ending, self._ended = Signal(), False, anyio.Event()
@@ -51,7 +53,7 @@ class Delivery:
             await self._flush()
             await self.record()
         owed = (
-            batch.facts.decisions(batch.space)
+            encoder.encode_lines(batch.facts.decisions(batch.space))
             for batch in batches(state.store, start)
             if head_of(state.store, batch.entry).for_sink
         )
@@ -61,11 +63,11 @@ class Delivery:
         await self._flush()
         await self.record()
 
-    async def hand_over(self, facts: Facts) -> None:
-        """Takes the latest commit, once the one before is written."""
-        while self._owed:
+    async def hand_over(self, decisions: bytes) -> None:
+        """Takes the latest commit's decisions, as JSON Lines, once the one before is written."""
+        while self._owed is not None:
             await self._changed.wait()
-        self._owed, self._handed = facts, self._state.number
+        self._owed, self._handed = decisions, self._state.number
         self._changed.notify()
 
     async def record(self) -> None:
@@ -84,9 +86,9 @@ class Delivery:
 
     async def run(self) -> None:
         flush_at = monotonic() + _FLUSH_SECONDS
-        while self._owed or not self._ending:
-            if self._owed:
-                await self._write(self._owed.decisions(self._state.engine.space), again=False)
+        while self._owed is not None or not self._ending:
+            if self._owed is not None:
+                await self._write(self._owed, again=False)
                 self._owed, self._written = None, self._handed
                 self._changed.notify()
             else:
@@ -100,9 +102,15 @@ class Delivery:
             await self._flush()
         self._ended.set()
 
-    async def _write(self, decisions: Sequence[Decision], *, again: bool) -> None:
-        if decisions:
-            await self._persist(lambda retrying: self._sink.write(decisions, again=again or retrying))
+    async def _write(self, lines: bytes, *, again: bool) -> None:
+        if not lines:
+            return
+        sink = self._sink
+        if isinstance(sink, LineSink):
+            await self._persist(lambda retrying: sink.write_lines(lines, again=again or retrying))
+        else:
+            decisions = _decode_lines(lines)
+            await self._persist(lambda retrying: sink.write(decisions, again=again or retrying))
 
     async def _flush(self) -> None:
         position = await self._persist(lambda _: self._sink.flush())

@@ -10,7 +10,7 @@ from ..config import Config
 from ..errors import StateError
 from .store import Entry, Store
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Head(Struct):

@@ -17,6 +17,7 @@ from ..errors import StateError
 from ..policies.base import Policy
 from .checkpoints import Checkpoints
 from .clock import IdleClock
+from .draft import Draft
 from .journal import FORMAT, Head, Setup, all_counts, head_of, last_head, seal, setups_of
 from .recovery import apply_setup, learner_digest, recover
 from .store import Entry, Rejection, Store, open_store
@@ -49,6 +50,10 @@ class State:
         epoch = 0 if old is None else old.epoch + (old.learner != digest)
         setup = Setup(config.to_dict(), seed, epoch, digest, policy.wants_vector)
         self._work, self._snapshot_cost, self._snapshot_at = 0.0, 0.0, monotonic()
+        if self.head.format < FORMAT:  # so that an older release stops before it meets a newer snapshot
+            self.head.format = FORMAT
+            self.engine.tape.features.unnamed.update(self.head.unnamed)
+            self.commit_head()
         if old is None or msgspec.json.encode(old) != msgspec.json.encode(setup):
             self.head.unnamed = []
             self.engine.tape.features.unnamed.clear()
@@ -81,17 +86,24 @@ class State:
         for_sink: bool = False,
     ) -> Processed:
         """Processes a batch and makes it durable, in one transaction with its positions and rejections."""
+        with self.committing(backlog=backlog, for_sink=for_sink) as draft:
+            processed = draft.process(events)
+            draft.positions.update(positions or {})
+            draft.rejections += rejections(processed) if rejections else []
+        return processed
+
+    @contextmanager
+    def committing(self, *, backlog: bool, for_sink: bool) -> Iterator[Draft]:
+        """`commit`, for as many batches as the block processes."""
         with self._guard():
-            started = monotonic()
-            processed = self.engine.process(events, wall_clock(), backlog)
-            self._work += monotonic() - started
-            rejected = rejections(processed) if rejections else []
-            if processed.facts.events or rejected or positions:
-                self.head.positions.update(positions or {})
-                self.head.rejected += len(rejected)
-                self._append(processed.facts.encode(), rejected, for_sink=for_sink)
+            draft = Draft(self.engine, backlog)
+            yield draft
+            self._work += draft.seconds
+            if not draft.empty:
+                self.head.positions.update(draft.positions)
+                self.head.rejected += len(draft.rejections)
+                self._append(draft.body(), draft.rejections, for_sink=for_sink)
             self.clock.note_events()
-            return processed
 
     def advance(self, time: float | None) -> None:
         """Journals a move of the clock that `self.clock` found due."""
@@ -104,7 +116,7 @@ class State:
 
     def commit_head(self) -> None:
         with self._guard():
-            self._append(self.engine.process([], wall_clock()).facts.encode())
+            self._append(Draft(self.engine, backlog=False).body())
 
     def maintenance_due(self) -> bool:
         busy = self._work > max(_REPLAY_SECONDS, _WORK_PER_SNAPSHOT * self._snapshot_cost)

@@ -6,13 +6,14 @@ yields a `Sink`. They raise `TransportError` when they cannot go on. Opening and
 any other call raises `OutageError` while its server is away, and is then made again, with back-off.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from ..errors import EventError, TransportError
-from ..events import MAX_LINE_BYTES, Decision
+from ..events import MAX_LINE_BYTES, Decision, encoder
 
 POLL_SECONDS = 0.2  # the longest that `read` should wait for data
 
@@ -85,6 +86,16 @@ class Sink(Protocol):
 
     async def flush(self) -> Any:
         """Returns JSON for `resume`, once all that was written is safe. It is also called while idle."""
+
+
+class LineSink(ABC):
+    """A base for sinks that write JSON Lines. They get the worker's own lines, which is faster."""
+
+    async def write(self, decisions: Sequence[Decision], *, again: bool) -> None:
+        await self.write_lines(encoder.encode_lines(decisions), again=again)
+
+    @abstractmethod
+    async def write_lines(self, lines: bytes, *, again: bool) -> None: ...
 
 
 class LineSplitter:

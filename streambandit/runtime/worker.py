@@ -12,13 +12,14 @@ import anyio.to_thread
 import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
-from ..agent.facts import Facts, answers
+from ..agent.facts import answers
 from ..config import Config
 from ..errors import ConfigError, TransportError
+from ..events import encoder
 from .background import Signal, background, pause
 from .delivery import Delivery, in_thread
 from .health import Watch
-from .merge import Batch, Feed, Parsed
+from .merge import Batch, Feed, Reading
 from .senders import needs_event_ids
 from .state import State
 from .store import Remote, give_up
@@ -148,11 +149,11 @@ class Worker:
         self._changed.notify()
 
     async def _offer(self, feed: Feed, chunk: Chunk) -> None:
-        if feed.queue and not feed.queue[-1].items:
+        if feed.queue and not feed.queue[-1].chunk.lines:
             feed.queue.pop()
-        feed.queue.append(Parsed(chunk, needs_event_ids(self.state.engine.config)))
+        feed.queue.append(Reading(chunk, needs_event_ids(self.state.engine.config)))
         self._changed.notify()
-        while feed.queue and feed.queue[-1].items and not self._stopped.is_set():
+        while feed.queue and feed.queue[-1].chunk.lines and not self._stopped.is_set():
             await self._changed.wait()
 
     async def _step(self) -> bool:
@@ -182,46 +183,52 @@ class Worker:
             feed.caught_up_at = None
 
     async def _commit(self, feeds: list[Feed]) -> None:
-        facts = None
-        if any(feed.current and feed.current.items for feed in feeds):
+        decisions = None
+        if any(feed.current and feed.current.chunk.lines for feed in feeds):
             with self._committing:
-                facts = await in_thread(self._process, feeds)
+                decisions = await in_thread(self._process, feeds)
         for feed in feeds:
-            if (parsed := feed.current) and parsed.taken == len(parsed.items):
-                chunk = parsed.chunk
+            if (reading := feed.current) and reading.used_up:
+                chunk = reading.chunk
                 feed.current, feed.caught_up_at = None, chunk.caught_up_at
                 if chunk.fraction is not None:
                     self.fractions[feed.source.name] = chunk.fraction
                 if chunk.reply:
-                    await chunk.reply(parsed.answers)
+                    await chunk.reply(reading.answers)
                 if chunk.acknowledge:
                     await chunk.acknowledge()
-        if self._delivery and facts:
-            await self._delivery.hand_over(facts)
+        if self._delivery and decisions is not None:
+            await self._delivery.hand_over(decisions)
         if (time := self._clock_due()) is not None or self.state.maintenance_due():
             with self._committing:
                 await in_thread(self._keep_house, time)
 
-    def _process(self, feeds: list[Feed]) -> Facts | None:
-        batch, state = Batch(feeds), self.state
-        if not batch.lines:
+    def _process(self, feeds: list[Feed]) -> bytes | None:
+        """Commits all that can be taken, if any can. Returns the sink's decisions, as JSON Lines."""
+        if not (batch := Batch(feeds)).lines:
             return None
-        rejected = state.head.rejected
+        replying = any(feed.current and feed.current.chunk.reply for feed in feeds)
+        space, lines, readings, decisions = self.state.engine.space, 0, dict[str, Reading](), list[bytes]()
         # Lines may have waited for long, so their arrival says nothing of the time until sources catch up.
-        processed = state.commit(
-            batch.events,
-            backlog=True,
-            positions=batch.positions(),
-            rejections=batch.rejections,
-            for_sink=self._delivery is not None,
-        )
-        self.lines += batch.lines
-        if state.head.rejected > rejected and monotonic() - self._warned_at > _WARNING_SECONDS:
-            self._warned_at, first = monotonic(), batch.rejections(processed)[0]
+        with self.state.committing(backlog=True, for_sink=self._delivery is not None) as draft:
+            while batch.lines:
+                processed = draft.process(batch.events)
+                draft.rejections += batch.rejections(processed)
+                if replying:
+                    batch.distribute(answers(processed, space))
+                if self._delivery:
+                    decisions.append(encoder.encode_lines(processed.facts.decisions(space)))
+                lines, readings = lines + batch.lines, readings | batch.readings()
+                del batch, processed  # so that the next events take the same memory
+                batch = Batch(feeds)
+            for name, reading in readings.items():
+                if reading.chunk.position:
+                    draft.positions[name] = reading.chunk.position(reading.taken)
+        self.lines += lines
+        if draft.rejections and monotonic() - self._warned_at > _WARNING_SECONDS:
+            self._warned_at, first = monotonic(), draft.rejections[0]
             log.warning("rejected an event", source=first.source, at=first.position, cause=first.cause)
-        if any(feed.current and feed.current.chunk.reply for feed in feeds):
-            batch.distribute(answers(processed, state.engine.space))
-        return processed.facts
+        return b"".join(decisions)
 
     def _clock_due(self) -> float | None:
         live = [feed for feed in self._feeds if not feed.ended]

@@ -13,9 +13,10 @@ from streambandit.adapters.memory import Channel, MemorySink, MemorySource
 
 from streambandit import ConfigError, EventError, TransportError
 from streambandit.checks.common import running, until
+from streambandit.events import parse_lines
 from streambandit.runtime import health
 from streambandit.runtime import worker as worker_module
-from streambandit.runtime.merge import Batch, Feed, Parsed
+from streambandit.runtime.merge import Batch, Feed, Reading
 from streambandit.runtime.transport import Chunk, OutageError
 from streambandit.runtime.urls import Url, public
 from streambandit.runtime.worker import Worker, open_state, open_worker
@@ -38,7 +39,8 @@ def work(channels, make_config, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_merging_does_not_depend_on_where_chunks_end(seed):
+def test_merging_does_not_depend_on_where_chunks_or_slices_end(seed, monkeypatch):
+    monkeypatch.setattr("streambandit.runtime.merge._SLICE_LINES", range(1, 1 + seed))
     rng, feeds, streams = random.Random(seed), [], []
     for source in range(3):
         stream = [(n // 3 + rng.randrange(4), f"{source}-{n}") for n in range(rng.randrange(1, 60))]
@@ -48,9 +50,9 @@ def test_merging_does_not_depend_on_where_chunks_end(seed):
         feeds.append(Feed(SimpleNamespace(name=source)))
         while lines:
             size = rng.randrange(1, 20)
-            feeds[-1].queue.append(Parsed(Chunk(lines[:size])))
+            feeds[-1].queue.append(Reading(Chunk(lines[:size])))
             del lines[:size]
-    everything, taken = [parsed for feed in feeds for parsed in feed.queue], []
+    everything, taken = [reading for feed in feeds for reading in feed.queue], []
     while feeds := [feed for feed in feeds if feed.current or feed.queue]:
         for feed in feeds:
             feed.load()
@@ -58,9 +60,9 @@ def test_merging_does_not_depend_on_where_chunks_end(seed):
         taken += [event.id for event in batch.events]
         batch.distribute(batch.events)
         for feed in feeds:
-            feed.current = None if feed.current.taken == len(feed.current.items) else feed.current
+            feed.current = None if feed.current.used_up else feed.current
     assert taken == [f"a{name}" for _, name in merge(*streams, key=lambda pair: pair[0])]
-    assert all(parsed.answers == parsed.items for parsed in everything)
+    assert all(repr(reading.answers) == repr(parse_lines(reading.chunk.lines)[0]) for reading in everything)
 
 
 async def test_a_stalled_source_fails_health_and_shutdown_has_a_deadline(work, monkeypatch):

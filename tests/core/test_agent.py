@@ -137,6 +137,24 @@ def test_keys_are_limited(make_config):
         agent.decide(key="b")
 
 
+def test_a_large_batch_adds_the_keys_that_fit(make_config):
+    answers = sb.Agent(make_config(max_keys=70)).process(
+        sb.ContextEvent(id=str(i), key=f"k{i % 100}") for i in range(200)
+    )
+    assert [isinstance(answer, sb.Decision) for answer in answers] == [i % 100 < 70 for i in range(200)]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_many_keys_grow_alike_in_any_batching(make_config, shared):
+    config, rng = make_config(context={"hour": "number"}, share_keys=shared), np.random.default_rng(0)
+    events = []
+    for i, key in enumerate(rng.zipf(1.3, 3000).tolist()):
+        events += [sb.ContextEvent({"hour": i % 24}, str(i), f"k{key}", 1.0)]
+        events += [sb.RewardEvent(str(i), rng.random(), 1.0)]
+    single = sb.Agent(config)
+    assert sb.Agent(config).process(events) == [single.process([event])[0] for event in events]
+
+
 def test_it_finds_the_price_when_sales_come_at_once_and_silence_late(make_config):
     agent, rng = sb.Agent(make_config(default=0, window=1000)), np.random.default_rng(0)
     for time, budget in enumerate(rng.normal(25, 4, 30_000)):
@@ -175,6 +193,14 @@ def test_arrays_give_the_same_decisions_as_single_calls(make_config):
         sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "", time=1.0),
         sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", "", 1.0),
         sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", time=1e12),
+        sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "größe", "größe", 1.0),
+        sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "\ud800", time=1.0),
+        sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", ["k"], 1.0),
+        sb.ContextEvent({"hour": "1", "load": 2, "country": "de"}, "x", time=1.0),
+        sb.ContextEvent({"hour": 10**400, "load": 2, "country": "de"}, "x", time=1.0),
+        sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", time=1),
+        sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", time="8 bytes."),
+        sb.RewardEvent("0", math.nan, 1.0),
         sb.RewardEvent("0", math.inf, 1.0),
         sb.RewardEvent("0", True, 1.0),
     ],

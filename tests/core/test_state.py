@@ -188,7 +188,7 @@ def test_a_snapshot_writes_what_changed_and_cold_keys_leave_memory(make_config, 
             play(state, part * 100, part * 100 + 100, ["key-0"])
             state.maintain()
         assert len(written[0]) > 500 and len(written[-1]) < 8
-        assert len(state.engine.learners.loaded) == 1
+        assert len(state.engine.learners.loaded()) == 1
         assert state.engine.best(None, "key-7") == best
 
 

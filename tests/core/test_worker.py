@@ -119,6 +119,22 @@ def test_bad_lines_are_kept_with_their_place_and_cause(tmp_path, cli):
     assert (status["rejected"], status["decisions"]) == (len(bad), 2)
 
 
+def test_bad_lines_keep_their_numbers_deep_in_a_file(tmp_path, cli):
+    lines, places = rounds(10_000).splitlines(keepends=True), range(700, 20_000, 777)
+    for place in places:
+        lines.insert(place - 1, "{\n" if place % 2 else context(-place, time=None, context={"hour": "noon"}))
+    (tmp_path / "in.jsonl").write_text("".join(lines))
+    cli(*RUN)
+    rejected = map(json.loads, cli("rejected", "state").stdout.splitlines())
+    assert [found["position"] for found in rejected] == [f"line {place}" for place in places]
+    exported = list(map(json.loads, cli("export", "state").stdout.splitlines()))
+    decisions = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    assert len(decisions) == 10_000 and len(exported) > 9_800
+    assert all(
+        (o["id"], o["action"]) == (d["id"], d["action"]) for o, d in zip(exported, decisions, strict=False)
+    )
+
+
 def test_no_depth_of_nesting_stops_the_worker(tmp_path, cli):
     places = [
         '{"type":"context","context":{"hour":%s}}',

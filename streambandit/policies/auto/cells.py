@@ -1,6 +1,6 @@
 """A knob's cells: intervals of offsets, in order, that each remember the rewards earned in them."""
 
-from ...kernels import Record, Records, kernel
+from ...kernels import Record, Records, index, kernel
 from .state import State, span
 
 POOLED = 24.0  # rewards' worth of the overall noise, mixed into a cell's own
@@ -14,9 +14,9 @@ def find(cells: Records, offset: float) -> int:
     at, length = 0, len(cells)
     while length > 1:
         half = length >> 1
-        at += half * (cells[at + half]["low"] <= offset)
+        at += half * (cells[index(at + half)]["low"] <= offset)
         length -= half
-    return at
+    return index(at)
 
 
 @kernel

@@ -6,13 +6,13 @@ sampling (Bian and Jun, 2022): random like Thompson sampling, but with probabili
 
 import math
 
-from ...kernels import Record, Records, kernel
+from ...kernels import Record, Records, index, kernel
 from ...randomness import uniform
 from ...spaces import level_at, level_cell
 from ..base import Turn
 from ..tree import HIGH, LOW, allowed_share, draw_inside
 from .cells import centre, find, width
-from .context import lift_at, read_context, shift_of
+from .context import lift_at, read_context, shift_of, zone_span
 from .state import TINY, Model, State, clamp, span
 
 GREED = 2.4  # how fast a range's density falls with the evidence against a cell
@@ -55,7 +55,8 @@ def choose(model: Model, state: State, turn: Turn) -> float:
 def weigh(plan: Record, state: State, turn: Turn, k: int, shift: float, blur: float, hope: float) -> None:
     """Sets the density of each cell. Without limits, even of those that this shift puts out of range."""
     curve, cells, summary = state.curves[k], state.cells[span(state, k)], state.summary[0]
-    best = _appraise(plan, state, turn, k, shift, hope)
+    _measure(state, cells, turn, k, shift)
+    best = _appraise(cells, state.heads[zone_span(plan)], plan["ordered"], curve["zoned"], shift, hope)
     greed = GREED if plan["ordered"] else HOPEFUL_GREED if hope and curve["zoned"] else ARM_GREED
     total, room = _contend(cells, best, greed * summary["greed"], blur)
     uniform_share = (FLOOR if plan["ordered"] else ARM_FLOOR) / math.sqrt(summary["age"] + 1)
@@ -76,16 +77,26 @@ def weigh(plan: Record, state: State, turn: Turn, k: int, shift: float, blur: fl
 
 
 @kernel
-def _appraise(plan: Record, state: State, turn: Turn, k: int, shift: float, hope: float) -> int:
-    """The best allowed cell. Sets each one's lift; for now, `density` gets its doubt and `below` its room."""
-    cells, zoned = state.cells[span(state, k)], state.curves[k]["zoned"]
+def _measure(state: State, cells: Records, turn: Turn, k: int, shift: float) -> None:
+    """For now, `below` gets the length of the part of each cell that the request allows."""
+    if turn.limited and turn.knobs[k]["first_arm"] >= 0:
+        for i in range(len(cells)):
+            cells[i]["below"] = _room(state, cells[i], turn, k, shift)
+    else:
+        low, high = turn.low[k], turn.high[k]
+        for i in range(len(cells)):
+            cells[i]["below"] = _overlap(cells[i], shift, low, high)
+
+
+@kernel
+def _appraise(cells: Records, zones: Records, ordered: bool, zoned: bool, shift: float, hope: float) -> int:
+    """The best allowed cell. Sets each one's lift; for now, `density` gets its doubt."""
     best, top = 0, -math.inf
     for i in range(len(cells)):
         cell = cells[i]
-        lift, doubt = lift_at(plan, state, cell, centre(cell) + shift) if zoned else (0.0, 0.0)
+        lift, doubt = lift_at(zones, ordered, cell, centre(cell) + shift) if zoned else (0.0, 0.0)
         lift += hope * math.sqrt(doubt) if hope else 0.0
         cell["lift"], cell["density"] = lift, cell["doubt"] + ZONE_DOUBT * doubt
-        cell["below"] = _room(state, cell, turn, k, shift)
         bound = cell["value"] + lift - cell["margin"] if cell["below"] > 0 else -math.inf
         if bound > top:
             best, top = i, bound
@@ -161,7 +172,7 @@ def _draw_cell(curve: Record, cells: Records, turn: Turn, k: int, shift: float) 
     at, length = first, last - first + 1
     while length > 1:
         half = length >> 1
-        at += half * (cells[at + half]["below"] <= mass)
+        at += half * (cells[index(at + half)]["below"] <= mass)
         length -= half
     return at, most - least
 

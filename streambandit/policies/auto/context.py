@@ -1,6 +1,6 @@
 """What the context in hand does to each knob: it shifts the curve, and lifts some zones of it."""
 
-from ...kernels import Floats, Record, kernel
+from ...kernels import Floats, Record, Records, index, kernel
 from .categories import add_categories
 from .effects import predict
 from .links import linked
@@ -42,18 +42,25 @@ def shift_of(plan: Record, state: State, k: int) -> tuple[float, float]:
 
 
 @kernel
-def zones_at(plan: Record, cell: Record, point: float) -> tuple[int, int, float]:
-    """The heads of the zones on either side of an action, and the share of the second. An arm has one."""
-    if not plan["ordered"]:
-        return plan["first_zone"] + cell["zone"], plan["first_zone"] + cell["zone"], 0.0
-    place = clamp(point, 0.0, 1 - 1e-9) * (plan["zones"] - 1)
-    return plan["first_zone"] + int(place), plan["first_zone"] + int(place) + 1, place - int(place)
+def zone_span(plan: Record) -> slice:
+    """A knob's rows of `heads`."""
+    return slice(plan["first_zone"], plan["first_zone"] + plan["zones"])
 
 
 @kernel
-def lift_at(plan: Record, state: State, cell: Record, point: float) -> tuple[float, float]:
+def zones_at(zones: Records, ordered: bool, cell: Record, point: float) -> tuple[int, int, float]:
+    """The zones on either side of an action, and the share of the second. An arm has one."""
+    if not ordered:
+        return index(cell["zone"]), index(cell["zone"]), 0.0
+    place = clamp(point, 0.0, 1 - 1e-9) * (len(zones) - 1)
+    left = index(int(place))
+    return left, left + 1, place - left
+
+
+@kernel
+def lift_at(zones: Records, ordered: bool, cell: Record, point: float) -> tuple[float, float]:
     """What the zones add to the curve, and its doubt. Only for a curve that is `zoned`."""
-    left, right, share = zones_at(plan, cell, point)
-    one, other = state.heads[left], state.heads[right]
+    left, right, share = zones_at(zones, ordered, cell, point)
+    one, other = zones[left], zones[right]
     value = one["value"] + share * (other["value"] - one["value"])
     return value, one["doubt"] + share * (other["doubt"] - one["doubt"])

@@ -11,7 +11,7 @@ from ...randomness import uniform
 from ..base import Lesson
 from .categories import tally
 from .cells import centre, find, height, noise_in, note
-from .context import lift_at, read_context, shift_of, zones_at
+from .context import lift_at, read_context, shift_of, zone_span, zones_at
 from .effects import absorb
 from .links import absorb_links
 from .refitting import refit_if_due
@@ -80,10 +80,10 @@ def _expect(model: Model, state: State, lesson: Lesson) -> tuple[float, float]:
         shift, blur = shift_of(plan, state, k)
         curve["offset"] = offset = lesson.point[k] - shift
         curve["at"] = find(cells, offset)
-        cell = cells[curve["at"]]
+        cell, zones = cells[curve["at"]], state.heads[zone_span(plan)]
         expected += height(cell, offset)
         if curve["zoned"]:
-            expected += lift_at(plan, state, cell, lesson.point[k])[0]
+            expected += lift_at(zones, plan["ordered"], cell, lesson.point[k])[0]
         noise += noise_in(cell, summary["noise"])
         if plan["ordered"]:
             curve["pull"] = _pull(curve, cells, blur)
@@ -93,10 +93,10 @@ def _expect(model: Model, state: State, lesson: Lesson) -> tuple[float, float]:
                     DAMPING * summary["noise"] + STEEP_DAMPING * state.drifts[k]["steepness"]
                 )
         if len(state.heads) and plan["zones"]:
-            left, right, share = zones_at(plan, cell, lesson.point[k])
-            _touch(state, left, 1 - share)
+            left, right, share = zones_at(zones, plan["ordered"], cell, lesson.point[k])
+            _touch(state, plan["first_zone"] + left, 1 - share)
             if share:
-                _touch(state, right, share)
+                _touch(state, plan["first_zone"] + right, share)
     return expected, noise / len(state.curves) + MISFIT * summary["relief"]
 
 

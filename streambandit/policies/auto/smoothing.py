@@ -52,6 +52,8 @@ def smooth(curve: Record, cells: Records, bands: Records, relief: float, noise: 
         gap = max(cells[best]["value"] - cell["mean"] - ODD_HOPE * width(cell) * math.sqrt(relief), 0.0)
         against = cell["count"] * gap * gap / max(noise, OWN_NOISE * cell["noise"])
         cell["odd"] = ODD * math.exp(-min(ODD_GREED * against, ODD_MOST))
+    for i in range(len(cells)):  # zeros take no room in a snapshot
+        bands[i]["main"] = bands[i]["near"] = bands[i]["far"] = bands[i]["unknown"] = 0.0
 
 
 @kernel
