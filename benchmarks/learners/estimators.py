@@ -28,7 +28,8 @@ def gradient_estimates(options, doubly_robust, random):
         agent.reward_many(*decide(1))
     _, rewards = decide(DRAWS)
     engine, estimates = agent.engine, np.empty((DRAWS, len(SLOPE)))
-    memos = engine.ledger.private[engine.slots[:DRAWS]][:, -engine.policy.memo_size :]
+    lockers = engine.ledger.lockers
+    memos = lockers.contents[lockers.by_slot[engine.slots[:DRAWS]], -engine.policy.memo_size :]
     for memo, reward, estimate in zip(memos, rewards, estimates, strict=True):
         estimate_gradient(memo, reward, estimate)
     return estimates

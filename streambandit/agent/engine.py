@@ -222,7 +222,7 @@ class Engine:
         start = np.array(self._start, float)
         return Desk(
             Joining(ledger.sheets, self.tape.rows, self.verdicts, self.slots),
-            self.space.knobs, ledger.rules, ledger.tasks, ledger.rows, ledger.drawn, ledger.private,
+            self.space.knobs, ledger.rules, ledger.tasks, ledger.rows, ledger.drawn, ledger.lockers,
             self.tape.rows, limits.bounds, limits.allowed, start,
             pinned, int(ledger.books[0]["decisions"]),
         )  # fmt: skip

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
@@ -26,7 +27,7 @@ _canonical = msgspec.json.Encoder(enc_hook=plain_value, order="sorted").encode
 
 class Features:
     def __init__(self, problem: Problem) -> None:
-        self._numbers, self._categories = problem.numbers, problem.categories
+        self._numbers, self._categories = _interned(problem.numbers), _interned(problem.categories)
         self._names = frozenset(problem.config.context)
         self.count = len(self._names)
         self._pick_numbers, self._pick_categories = _picker(self._numbers), _picker(self._categories)
@@ -69,19 +70,22 @@ class Features:
 
     def encode_columns(self, columns: Any, out: Floats) -> None:
         """`encode`, for a mapping from names to columns, such as a data frame. NaN is a missing number."""
+        table = np.full((self.count, len(out)), math.nan)
         for i, name in enumerate(self._numbers + self._categories):
             if name not in columns:
-                out[:, i] = math.nan
                 continue
-            column = np.asarray(columns[name])
+            column, numeric = np.asarray(columns[name]), i < len(self._numbers)
             if column.shape != (len(out),):
                 raise EventError(f"feature {name} must have {len(out)} values")
-            if name in self._categories:
-                out[:, i] = [_category(name, None if value != value else value) for value in column.tolist()]
-            elif column.dtype.kind in "biuf" and not (np.abs(column, dtype=float) >= LARGEST).any():
-                out[:, i] = column
+            if numeric and column.dtype.kind in "biuf":
+                table[i] = column
             else:
-                out[:, i] = [_number(name, None if value != value else value) for value in column.tolist()]
+                encode = _number if numeric else _category
+                table[i] = [encode(name, None if value != value else value) for value in column.tolist()]
+        if np.fmax.reduce(np.abs(table), axis=None, initial=0) >= LARGEST:
+            i, at = np.argwhere(np.abs(table) >= LARGEST)[0]
+            _number(self._numbers[i], table[i, at])  # says why
+        out[:] = table.T
 
     def _hash_unnamed(self, context: Mapping[str, Any]) -> int:
         others = {name: value for name, value in context.items() if name not in self._names}
@@ -112,6 +116,11 @@ def _too_deep(value: Any) -> bool:
         groups = [group.values() if isinstance(group, dict) else group for group in level]
         level = [item for group in groups for item in group if isinstance(item, dict | list | tuple)]
     return bool(level)
+
+
+def _interned(names: list[str]) -> list[str]:
+    """A dict then finds a caller's literal keys by identity."""
+    return [sys.intern(str(name)) for name in names]
 
 
 def _picker(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..kernels import Floats, Record, Records, kernel, record
 from ..randomness import mix, uniform
 from . import tape
+from .lockers import Lockers, lend, take_back
 from .table import (
     NOWHERE,
     PENDING,
@@ -71,14 +72,14 @@ TASK = record(slot="i4", key="i4", event="i4", held="i4", kind="i4")
 
 
 class Sheets(NamedTuple):
-    """The ledger's arrays. `drawn` and `private` have a row for each of the table's."""
+    """The ledger's arrays. `drawn` has a row for each of the table's."""
 
     table: Table
     books: Records
     rules: Records
     trial: Records  # a tally for each group
     drawn: Floats  # the propensity, then the action, in the user's units
-    private: Floats  # features, reward vector, point and memo: what only this config's learner can read
+    lockers: Lockers
     tasks: Records
 
 
@@ -94,6 +95,9 @@ def join(joining: Joining, count: int, text: bytes) -> int:
     """Returns the number of tasks. `text` holds each event's id and note, end to end."""
     sheets, events, verdicts, slots = joining
     books, rules = sheets.books[0], sheets.rules[0]
+    for i in range(rules["tasks"]):  # only now are the last batch's lessons surely over
+        if sheets.tasks[i]["kind"] != CHOOSE:
+            take_back(sheets.lockers, sheets.tasks[i]["slot"])
     rules["tasks"] = end = 0
     for at in range(count):
         event = events[at]
@@ -141,10 +145,11 @@ def _decide(sheets: Sheets, event: Floats, at: int, name: Fingerprint, subject: 
         move(table, slot, PENDING)
     else:
         slot = add(table, name, PENDING)
+        lend(sheets.lockers, slot)
     row = _open(sheets, slot, event)
     row["number"], row["request"], row["epoch"] = books["decisions"], request, rules["epoch"]
     row["key"], row["group"] = event[tape.KEY], _group(rules, subject or mix(rules["seed"], row["number"]))
-    _copy(event, tape.DETAILS, sheets.private[slot], 0, rules["features"])
+    _keep(sheets, slot, event, tape.DETAILS, 0, rules["features"])
     books["decisions"] += 1
     task = _assign(sheets, CHOOSE, slot, at)
     if subject:
@@ -160,6 +165,7 @@ def _answer(sheets: Sheets, event: Floats, at: int, name: Fingerprint) -> None:
     slot = find(table, name)
     if slot == NOWHERE:
         slot = _remember(sheets, name, WAITING, event, rules["max_pending"])
+        lend(sheets.lockers, slot)
     row, cancels = edit(table, slot), event[tape.KIND] == tape.CANCEL
     overdue = event[tape.TIME] > max(row["deadline"], row["time"] + rules["window"])
     if row["cancelled"] if cancels else row["rewards"] and rules["aggregate"] == FIRST:
@@ -200,11 +206,12 @@ def _teach(sheets: Sheets, event: Floats, at: int) -> None:
     """Passes an outcome to its learner in a borrowed row."""
     rules = sheets.rules[0]
     slot = add(sheets.table, (0, 0), PENDING)
+    lend(sheets.lockers, slot)
     row = sheets.table.rows[slot]
     row["key"], row["reward"], row["epoch"] = event[tape.KEY], event[tape.VALUE], rules["epoch"]
     sheets.drawn[slot, 0] = event[tape.PROPENSITY]
     _copy(event, tape.DETAILS + rules["features"], sheets.drawn[slot], 1, rules["knobs"])
-    _copy(event, tape.DETAILS, sheets.private[slot], 0, rules["features"])
+    _keep(sheets, slot, event, tape.DETAILS, 0, rules["features"])
     _keep_vector(sheets, slot, event)
     sheets.books[0]["outcomes"] += 1
     _assign(sheets, TEACH, slot, at)
@@ -326,6 +333,7 @@ def _forget(sheets: Sheets, slot: int) -> None:
     if row["queue"] == WAITING:
         books["waiting"] -= row["rewards"]
         books["unmatched"] += row["rewards"]
+        take_back(sheets.lockers, slot)
     remove(sheets.table, slot)
 
 
@@ -379,10 +387,15 @@ def _feature_bits(event: Floats, i: int) -> int:
 @kernel
 def _keep_vector(sheets: Sheets, slot: int, event: Floats) -> None:
     rules = sheets.rules[0]
-    _copy(event, len(event) - rules["vector"], sheets.private[slot], rules["features"], rules["vector"])
+    _keep(sheets, slot, event, len(event) - rules["vector"], rules["features"], rules["vector"])
+
+
+@kernel
+def _keep(sheets: Sheets, slot: int, event: Floats, start: int, at: int, count: int) -> None:
+    _copy(event, start, sheets.lockers.contents[sheets.lockers.by_slot[slot]], at, count)
 
 
 @kernel
 def _copy(source: Floats, start: int, target: Floats, at: int, count: int) -> None:
     for i in range(count):
-        target[at + i] = source[start + i]
+        target[np.uintp(at + i)] = source[np.uintp(start + i)]

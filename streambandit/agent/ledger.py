@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..config import Config
 from ..kernels import Floats
 from .join import AGGREGATES, BOOKS, BUCKETS, COUNTS, NO_GROUP, ROWS_PER_EVENT, RULES, TALLY, TASK, Sheets
+from .lockers import STOCK, Lockers
 from .table import FREE, NOWHERE, PAGE_ROWS, PENDING, QUEUE, QUEUES, ROW, WAITING, Table, reindex, supply
 
 _GROWTH = 4  # rows take no memory until they are used, so arrays can grow by much, and seldom
@@ -27,7 +28,10 @@ class Ledger:
         self.pages = 0  # in use
         self.rows = np.zeros(0, ROW)
         self.drawn: Floats = np.zeros((0, 1))
-        self.private: Floats = np.zeros((0, 0))
+        self.lockers = Lockers(
+            np.zeros((0, 0)), np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(1, STOCK)
+        )
+        self.tasks = np.zeros(0, TASK)
         self.changed = np.zeros(0, np.bool_)
 
     def set_rules(self, config: Config, seed: int) -> None:
@@ -51,8 +55,9 @@ class Ledger:
         """Clears what the last learner kept with each decision."""
         rules = self.rules[0]
         rules["epoch"], rules["features"], rules["knobs"], rules["vector"] = epoch, features, knobs, vector
-        self.private = np.zeros((len(self.rows), features + vector + knobs + memo))
-        self.private[: self.pages * PAGE_ROWS, features + vector] = math.nan  # no point is known
+        contents = np.zeros((self.lockers.stock[0]["made"], features + vector + knobs + memo))
+        contents[:, features + vector] = math.nan  # no point is known
+        self.lockers = self.lockers._replace(contents=contents)
         self.changed[: self.pages] = True
         self._allocate(max(self.pages, 1), max(self.drawn.shape[1], 1 + knobs))
 
@@ -90,7 +95,10 @@ class Ledger:
 
     def page(self, index: int) -> bytes:
         span = slice(index * PAGE_ROWS, (index + 1) * PAGE_ROWS)
-        return b"".join(array[span].tobytes() for array in (self.rows, self.drawn, self.private))
+        contents, holders = self.lockers.contents, self._holders(span)
+        private = np.zeros((PAGE_ROWS, contents.shape[1]))
+        private[holders] = contents.take(self.lockers.by_slot[span][holders], axis=0)
+        return b"".join(array.tobytes() for array in (self.rows[span], self.drawn[span], private))
 
     def totals(self) -> list[bytes]:
         return [array.tobytes() for array in (self.books, self.queues, self.trial)]
@@ -98,18 +106,31 @@ class Ledger:
     def load(
         self, totals: list[bytes], pages: Iterable[bytes], count: int, drawn: int, keep_private: bool
     ) -> None:
+        """Into a ledger that has seen no event."""
         for records, saved in zip((self.books, self.queues, self.trial), totals, strict=True):
             records[:] = np.frombuffer(saved, records.dtype)
-        self.pages = 0
+        self.pages = made = 0
         self._allocate(count, drawn)
         for index, page in enumerate(pages):
-            offset = 0
-            for array in (self.rows, self.drawn, self.private)[: 2 + keep_private]:
-                target = array[index * PAGE_ROWS : (index + 1) * PAGE_ROWS].view(np.uint8).reshape(-1)
+            span, offset = slice(index * PAGE_ROWS, (index + 1) * PAGE_ROWS), 0
+            for array in (self.rows, self.drawn):
+                target = array[span].view(np.uint8).reshape(-1)
                 target[:] = np.frombuffer(page, np.uint8, len(target), offset)
                 offset += len(target)
+            holders = self._holders(span)
+            first, made = made, made + len(holders)
+            self.lockers.by_slot[span][holders] = np.arange(first, made)
+            if keep_private:
+                private = np.frombuffer(page, offset=offset).reshape(PAGE_ROWS, -1)
+                self.lockers.contents[first:made] = private.take(holders, axis=0)
+        self.lockers.stock["made"] = made
         self.pages = count
         reindex(self.sheets.table, count * PAGE_ROWS)
+
+    def _holders(self, span: slice) -> NDArray[np.intp]:
+        """Which of these rows have a locker."""
+        queues = self.rows["queue"][span]
+        return np.flatnonzero((queues == PENDING) | (queues == WAITING))
 
     def _allocate(self, pages: int, drawn_width: int) -> None:
         """Moves the rows in use to arrays that hold at least `pages`."""
@@ -118,13 +139,20 @@ class Ledger:
             size *= _GROWTH
         self.rows = _moved(self.rows[:used], np.zeros(size, ROW))
         self.drawn = _moved(self.drawn[:used], np.zeros((size, drawn_width)))
-        self.private = _moved(self.private[:used], np.zeros((size, self.private.shape[1])))
+        contents, by_slot, spare, stock = self.lockers
+        self.lockers = Lockers(
+            _moved(contents[: stock[0]["made"]], np.zeros((size, contents.shape[1]))),
+            _moved(by_slot[:used], np.zeros(size, np.int32)),
+            _moved(spare[: stock[0]["spare"]], np.zeros(size, np.int32)),
+            stock,
+        )
         self.changed = _moved(self.changed[: self.pages], np.zeros(size // PAGE_ROWS, np.bool_))
         buckets, chain = np.full(size, NOWHERE, np.int32), np.empty(size, np.int32)
         table = Table(self.rows, self.queues, self.changed, buckets, chain)
         reindex(table, used)
-        self.tasks = np.empty(2 * size, TASK)  # an event makes two at most, and a pending decision one
-        self.sheets = Sheets(table, self.books, self.rules, self.trial, self.drawn, self.private, self.tasks)
+        # An event makes two tasks at most, and a pending decision one.
+        self.tasks = _moved(self.tasks[: self.rules[0]["tasks"]], np.empty(2 * size, TASK))
+        self.sheets = Sheets(table, self.books, self.rules, self.trial, self.drawn, self.lockers, self.tasks)
 
 
 def _moved(old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -39,9 +39,10 @@ def adopt_pending(engine: Engine, history: History) -> None:
     point = slice(rules["features"] + rules["vector"], rules["features"] + rules["vector"] + rules["knobs"])
     for slot in ledger.slots_in(PENDING).tolist():
         request, decision = history.open[int(ledger.rows[slot]["number"])]
+        locker = ledger.lockers.contents[ledger.lockers.by_slot[slot]]
         with suppress(EventError):
-            ledger.private[slot, : rules["features"]] = engine.tape.features.encode(request.context)[0]
-            ledger.private[slot, point] = engine.space.point(_fitted(engine.space, decision.action))
+            locker[: rules["features"]] = engine.tape.features.encode(request.context)[0]
+            locker[point] = engine.space.point(_fitted(engine.space, decision.action))
     if not _same(engine.spaces[-2], engine.space):
         ledger.drawn[ledger.slots_in(SUBJECTS), 0] = np.nan
 

@@ -13,6 +13,7 @@ from ..spaces import stretch, to_unit, to_user
 from . import tape
 from .join import BUCKETS, CHOOSE, DEFAULT, ROWS_PER_EVENT, TEACH, Joining, join
 from .limits import UNIT_HIGH, UNIT_LOW, USER_HIGH, USER_LOW
+from .lockers import Lockers
 from .parcels import DRAWS, SEED, opened
 from .table import FREE, NOWHERE
 
@@ -47,7 +48,7 @@ class Desk(NamedTuple):
     tasks: Records
     rows: Records
     drawn: Floats
-    private: Floats
+    lockers: Lockers
     events: Floats
     bounds: Floats
     allowed: NDArray[np.bool_]
@@ -96,7 +97,7 @@ def _key_at(desk: Desk, step: int, shared: bool) -> int:
 @kernel
 def _parts(desk: Desk, slot: int) -> tuple[Floats, Floats, Floats, Floats]:
     """A row's features, reward vector, point and memo."""
-    private, rules = desk.private[slot], desk.rules[0]
+    private, rules = desk.lockers.contents[desk.lockers.by_slot[slot]], desk.rules[0]
     vector = rules["features"]
     point = vector + rules["vector"]
     memo = point + rules["knobs"]

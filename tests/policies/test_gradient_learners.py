@@ -86,7 +86,8 @@ def decide(agent, count):
 
 def memos(agent, count):
     engine = agent.engine
-    return engine.ledger.private[engine.slots[:count]][:, -engine.policy.memo_size :]
+    lockers = engine.ledger.lockers
+    return lockers.contents[lockers.by_slot[engine.slots[:count]], -engine.policy.memo_size :]
 
 
 @pytest.mark.parametrize("region", ["box", "simplex"])
