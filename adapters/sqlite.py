@@ -51,7 +51,8 @@ class SqliteStore:
             self._resources = stack.pop_all()
 
     def append(self, entry: Entry, rejections: Sequence[Rejection]) -> None:
-        with self._transaction():
+        # A lone statement is its own transaction, and gives up the GIL once rather than three times.
+        with self._transaction() if rejections else self._translated():
             self._db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?)", entry)
             if rejections:
                 rows = ((entry.number, *rejection) for rejection in rejections)

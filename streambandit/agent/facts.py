@@ -17,7 +17,7 @@ from .join import CHOOSE
 from .squeeze import is_squeezed, squeeze, unsqueeze
 from .tasks import NO_DENSITY
 
-_WORTH_SQUEEZING = 1 << 16  # bytes; a small commit waits for the disk however small it is
+_WORTH_SQUEEZING = 1 << 13  # bytes; a small commit waits for the disk however small it is
 _FIELDS = 7  # of each batch in a commit
 STEP = np.dtype([("number", "i8"), ("reward", "f8"), ("delay", "f4"), ("event", "i4"), ("kind", "i1")])
 

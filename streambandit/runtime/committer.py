@@ -1,7 +1,8 @@
 """A thread that owns a state, and commits together the events of all callers who are waiting."""
 
+import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from time import time as wall_clock
@@ -19,19 +20,37 @@ from .store import Rejection, Store, give_up
 _TICK_SECONDS = 0.1
 
 
+class _Futures:
+    """An event for asyncio, whose own costs a fifth of each call. Nobody may start to wait once it is set."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._waiting = loop, list[asyncio.Future[None]]()
+
+    def wait(self) -> Awaitable[None]:
+        future: asyncio.Future[None] = asyncio.Future(loop=self._loop)
+        self._waiting.append(future)
+        return future
+
+    def set(self) -> None:
+        for future in self._waiting:
+            if not future.cancelled():
+                future.set_result(None)
+        self._waiting.clear()
+
+
 class Group:
     """The work that shares one commit. Its results may be read once `done` is set."""
 
     __slots__ = ("answers", "done", "events", "failure", "queries", "received", "rejections", "replies")
 
-    def __init__(self) -> None:
+    def __init__(self, loop: object) -> None:
         self.events: list[Any] = []
         self.received: dict[
             int, Callable[[str], Rejection]
         ] = {}  # how to keep an event, should it be refused
         self.rejections: list[Rejection] = []
         self.queries: list[Callable[[State], Any]] = []
-        self.done = anyio.Event()
+        self.done = _Futures(loop) if isinstance(loop, asyncio.AbstractEventLoop) else anyio.Event()
         self.answers: list[Any] = []
         self.replies: list[Any] = []
         self.failure: BaseException | None = None
@@ -61,7 +80,7 @@ class Committer:
                 raise StateError(
                     f"the agent has stopped: {self.failure}" if self.failure else "the agent is closed"
                 )
-            self._group = Group()
+            self._group = Group(self._token.native_token)
             self._work.set()
         return self._group
 
@@ -94,7 +113,9 @@ class Committer:
         while True:
             self._work.wait(_TICK_SECONDS)
             stopping, caught_up_at = self._stopping, wall_clock()
-            if group := self._take():
+            group = self._take()
+            idle = not (group and group.events)
+            if group:
                 try:
                     _commit(state, group)
                 except BaseException as error:
@@ -104,7 +125,7 @@ class Committer:
                     self._set(group.done)
             if stopping:
                 return
-            if not (group and group.events):
+            if idle:
                 state.advance(state.clock.due(caught_up_at))
             state.maintain()
 
@@ -115,7 +136,7 @@ class Committer:
                 self._work.clear()
         return group
 
-    def _set(self, event: anyio.Event) -> None:
+    def _set(self, event: anyio.Event | _Futures) -> None:
         with suppress(RuntimeError):  # the event loop has ended, so nobody is waiting
             anyio.from_thread.run_sync(event.set, token=self._token)
 
@@ -125,6 +146,7 @@ def _commit(state: State, group: Group) -> None:
         backlog = state.clock.in_grace(wall_clock())
         processed = state.commit(group.events, backlog=backlog, rejections=partial(_rejections, group))
         group.answers = answers(processed, state.engine.space)
+        group.events.clear()  # with fewer objects alive at once, the host's garbage collector runs less
     for query in group.queries:
         try:
             group.replies.append(query(state))
