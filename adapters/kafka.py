@@ -5,7 +5,7 @@ Offsets live in the state. Those committed to a group only tell monitoring tools
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import groupby
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import anyio
 import anyio.from_thread
 import anyio.lowlevel
+import msgspec
 import structlog
 from anyio.to_thread import run_sync
 from confluent_kafka import (
@@ -30,10 +31,9 @@ from confluent_kafka import (
 )
 
 from streambandit.errors import ConfigError, TransportError
-from streambandit.events import Decision, encoder
 from streambandit.runtime.background import Signal, background
 from streambandit.runtime.health import STALL_SECONDS
-from streambandit.runtime.transport import POLL_SECONDS, Chunk, OutageError, Release
+from streambandit.runtime.transport import POLL_SECONDS, Chunk, LineSink, OutageError, Release
 from streambandit.runtime.urls import Url
 
 _TIMEOUT_SECONDS = 3.0
@@ -415,7 +415,17 @@ class Membership:
             raise TransportError(f"a consumer group's topics need the same number of partitions: {listed}")
 
 
-class KafkaSink:
+class _Address(msgspec.Struct, gc=False):
+    """What a decision's message key comes from."""
+
+    id: str
+    key: str | None
+
+
+_addresses = msgspec.json.Decoder(_Address).decode_lines
+
+
+class KafkaSink(LineSink):
     """A decision's message key is its key, or else its id."""
 
     def __init__(self, cluster: _Cluster) -> None:
@@ -428,8 +438,8 @@ class KafkaSink:
     async def resume(self, position: Any) -> None:
         pass
 
-    async def write(self, decisions: Sequence[Decision], *, again: bool) -> None:
-        await run_sync(self._write, decisions)
+    async def write_lines(self, lines: bytes, *, again: bool) -> None:
+        await run_sync(self._write, lines)
 
     async def flush(self) -> None:
         await run_sync(self._flush)
@@ -439,12 +449,12 @@ class KafkaSink:
         self._producer.poll(0)
         self._producer = None
 
-    def _write(self, decisions: Sequence[Decision]) -> None:
+    def _write(self, lines: bytes) -> None:
         if len(self._producer) > _UNSENT_MESSAGES:
             self._flush()
         produce, topic = self._producer.produce, self._cluster.topics[0]
         try:
-            for decision, line in zip(decisions, encoder.encode_lines(decisions).splitlines(), strict=True):
+            for decision, line in zip(_addresses(lines), lines.splitlines(), strict=True):
                 produce(topic, line, decision.key or decision.id)
         except BufferError:
             raise self._cluster.error("the producer's queue is full") from None
