@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..events import LATEST_TIME, ContextEvent, RewardEvent
+from ..events import LATEST_TIME, ContextEvent, RewardEvent, seconds
 from ..kernels import Floats
 from . import tape as columns
 from .keys import Keys
@@ -38,32 +38,53 @@ def stage_ordinary(
 
 
 def _stage(tape: Tape, keys: Keys, events: Sequence[Any], arrival: float, stamp: float) -> bytes:
-    requests = [e for e in events if type(e) is ContextEvent and e.limits is None and e.subject is None]
-    rewards = [e for e in events if type(e) is RewardEvent and e.event_id is None]
+    requests = [e for e in events if type(e) is ContextEvent and e.limits is None]
+    rewards = [e for e in events if type(e) is RewardEvent]
     _require(len(requests) + len(rewards) == len(events) and not (rewards and tape.wants_vector))
     asks = np.frombuffer(bytes([type(e) is ContextEvent for e in events]), np.bool_)
-    ids = [e.id for e in events]
-    text = "".join(ids)
-    lengths = bytes(map(len, ids if text.isascii() else map(str.encode, ids)))
-    _require(0 not in lengths)
-
-    rows, times = tape.rows[: len(events)], [e.time for e in events]
+    rows = tape.rows[: len(events)]
     rows[:, : columns.DETAILS] = 0
     rows[:, columns.KIND] = np.where(asks, columns.CONTEXT, columns.REWARD)
-    rows[:, columns.ID_BYTES] = np.frombuffer(lengths, np.uint8)
-    if times[0] is None and times.count(None) == len(times):
-        rows[:, columns.TIME], rows[:, columns.TIME_SOURCE] = arrival, stamp
-    else:
-        rows[:, columns.TIME] = _floats(times, 0, LATEST_TIME - 1)
+    subjects = [e for e in requests if e.subject is not None]
+    text = _write_texts(rows, events, noted=bool(subjects or [e for e in rewards if e.event_id is not None]))
+    _write_times(rows, events, arrival, stamp)
     if rewards:
         rows[:, columns.VALUE][~asks] = _floats([e.reward for e in rewards], *tape.reward_bounds)
     if requests:
-        features = tape.features.encode_complete([e.context for e in requests])
+        features, unnamed = tape.features.encode_all([e.context for e in requests])
         rows[asks, columns.DETAILS : columns.DETAILS + features.shape[1]] = features
+        rows[:, columns.UNNAMED][asks] = unnamed
         names = [e.key for e in requests]
         if names[0] is not None or names.count(None) < len(names):  # last, since it adds keys
             rows[:, columns.KEY][asks] = keys.indices(names)
+    return text
+
+
+def _write_texts(rows: Floats, events: Sequence[Any], noted: bool) -> bytes:
+    """Each id, followed by its subject or event id if any event is `noted`."""
+    texts = [e.id for e in events]
+    if noted:
+        notes = [e.subject if type(e) is ContextEvent else e.event_id for e in events]
+        _require("" not in notes)
+        ids, texts = texts, texts * 2
+        texts[::2], texts[1::2] = ids, ["" if note is None else note for note in notes]
+    text = "".join(texts)
+    lengths = np.frombuffer(bytes(map(len, texts if text.isascii() else map(str.encode, texts))), np.uint8)
+    rows[:, columns.ID_BYTES : columns.NOTE_BYTES + noted] = lengths.reshape(len(rows), -1)
+    _require(rows[:, columns.ID_BYTES].all())
     return text.encode()
+
+
+def _write_times(rows: Floats, events: Sequence[Any], arrival: float, stamp: float) -> None:
+    times = [e.time for e in events]
+    if times[0] is None and times.count(None) == len(times):
+        rows[:, columns.TIME], rows[:, columns.TIME_SOURCE] = arrival, stamp
+        return
+    if type(times[0]) is not float:
+        times = list(map(seconds, times))
+        for event, time in zip(events, times, strict=True):
+            event.time = time
+    rows[:, columns.TIME] = _floats(times, 0, LATEST_TIME - 1)
 
 
 def _floats(values: list[Any], low: float, high: float) -> Floats:

@@ -4,6 +4,7 @@ import math
 import struct
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import starmap
@@ -37,33 +38,44 @@ class Features:
 
     def encode(self, context: Any, note_unnamed: bool = True) -> tuple[Sequence[float], int]:
         """The features, and a hash of the context's other fields."""
-        try:  # the usual case: every feature is there and sound, and nothing else is
-            numbers = self._pick_numbers(context)
-            if math.hypot(*numbers) < LARGEST and len(context) == self.count and type(context) is dict:
-                if self._categories:
-                    numbers += tuple(map(_category_code, self._pick_categories(context)))
-                return numbers, 0
+        try:  # the usual case: every feature is there and sound
+            features = self._pick_numbers(context)
+            usual = math.hypot(*features) < LARGEST and type(context) is dict
+            if self._categories:
+                features += tuple(map(_category_code, self._pick_categories(context)))
         except (LookupError, TypeError, ValueError, OverflowError):
-            pass
-        if context is None:
-            return self._missing, 0
-        if not isinstance(context, (dict, Mapping)):
-            raise EventError(f"context must be an object of features, not {context!r:.60}")
-        features = [_number(name, context.get(name)) for name in self._numbers]
-        features += [_category(name, context.get(name)) for name in self._categories]
-        if self._names.issuperset(context) or not note_unnamed:
+            usual = False
+        if usual and len(context) == self.count:
+            return features, 0
+        if not usual:
+            if context is None:
+                return self._missing, 0
+            if not isinstance(context, (dict, Mapping)):
+                raise EventError(f"context must be an object of features, not {context!r:.60}")
+            features = (
+                *[_number(name, context.get(name)) for name in self._numbers],
+                *[_category(name, context.get(name)) for name in self._categories],
+            )
+        if not note_unnamed or self._names.issuperset(context):
             return features, 0
         return features, self._hash_unnamed(context)
 
-    def encode_complete(self, contexts: list[Any]) -> Floats:
-        """`encode`'s usual case, for many contexts. If any is not usual, it raises."""
+    def encode_all(self, contexts: list[Any]) -> tuple[Floats, Sequence[int] | int]:
+        """`encode`, with a row for each context."""
+        with suppress(LookupError, TypeError, ValueError, OverflowError, struct.error):
+            return self._encode_usual(contexts), 0
+        features, unnamed = zip(*map(self.encode, contexts), strict=True)
+        packed = b"".join(starmap(struct.Struct(f"{self.count}d").pack, features))
+        return np.frombuffer(packed).reshape(len(contexts), self.count), unnamed
+
+    def _encode_usual(self, contexts: list[Any]) -> Floats:
+        """Raises unless each context has every feature, sound, and nothing else."""
         if not self.count and contexts.count(None) == len(contexts):
             return np.zeros((len(contexts), 0))
+        if sum(map(dict.__len__, contexts)) != self.count * len(contexts):
+            raise ValueError
         numbers = np.frombuffer(b"".join(starmap(self._pack_numbers, map(self._pick_numbers, contexts))))
-        if (
-            sum(map(dict.__len__, contexts)) != self.count * len(contexts)
-            or not (abs(numbers) < LARGEST).all()
-        ):
+        if not (abs(numbers) < LARGEST).all():
             raise ValueError
         codes = [list(map(_category_code, map(itemgetter(name), contexts))) for name in self._categories]
         return np.column_stack([numbers.reshape(len(contexts), len(self._numbers)), *codes])

@@ -200,6 +200,9 @@ def test_arrays_give_the_same_decisions_as_single_calls(make_config):
         sb.ContextEvent({"hour": 10**400, "load": 2, "country": "de"}, "x", time=1.0),
         sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", time=1),
         sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", time="8 bytes."),
+        sb.ContextEvent({"hour": 1, "load": None}, "x", time=1.0, subject="größe"),
+        sb.ContextEvent({"hour": 1, "load": 2, "country": "de"}, "x", time=1.0, subject=""),
+        sb.RewardEvent("0", 1.0, 1.0, event_id=0),
         sb.RewardEvent("0", math.nan, 1.0),
         sb.RewardEvent("0", math.inf, 1.0),
         sb.RewardEvent("0", True, 1.0),
@@ -214,6 +217,22 @@ def test_a_large_batch_is_taken_as_its_events_would_be_one_by_one(make_config, o
     events += [odd, events[0]]
     assert repr(batched.process(events)) == repr([single.process([event])[0] for event in events])
     assert batched.counts() == single.counts()
+
+
+def test_a_large_batch_of_untidy_traffic_is_taken_as_its_events_would_be_one_by_one(make_config):
+    def traffic():
+        for i in [*range(300), *range(100)]:
+            time = datetime.fromtimestamp(i / 100, UTC).isoformat()
+            context = {"hour": i % 24 or None, "country": "de", "page": i % 3}
+            yield sb.ContextEvent(context, str(i), time=time, subject=f"s{i % 50}" if i % 3 else None)
+            yield sb.RewardEvent(str(i), i % 5 / 2, time, event_id=f"e{i}" if i % 2 else None)
+        yield sb.ContextEvent({"country": "de", "page": 1}, "0", time=time)
+
+    config = make_config(context=FEATURES, default=0, aggregate="sum", window=1)
+    batched, single = sb.Agent(config), sb.Agent(config)
+    answers = batched.process(traffic())
+    assert repr(answers) == repr([single.process([event])[0] for event in traffic()])
+    assert batched.counts() == single.counts() and batched.counts()["duplicates"] > 0
 
 
 def test_limits_hold_and_the_propensity_is_of_what_they_allow(make_config):
