@@ -2,7 +2,6 @@
 
 import math
 import struct
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -28,10 +27,11 @@ _canonical = msgspec.json.Encoder(enc_hook=plain_value, order="sorted").encode
 
 class Features:
     def __init__(self, problem: Problem) -> None:
-        self._numbers, self._categories = _interned(problem.numbers), _interned(problem.categories)
+        self._numbers, self._categories = problem.numbers, problem.categories
         self._names = frozenset(problem.config.context)
         self.count = len(self._names)
-        self._pick_numbers, self._pick_categories = _picker(self._numbers), _picker(self._categories)
+        self._pick_numbers: Callable[[Any], tuple[Any, ...]] = self._pick_first
+        self._pick_categories = _picker(self._categories)
         self._pack_numbers = struct.Struct(f"{len(self._numbers)}d").pack
         self._missing = (math.nan,) * self.count
         self.unnamed: set[str] = set()  # fields that contexts had and the config does not name
@@ -99,6 +99,12 @@ class Features:
             _number(self._numbers[i], table[i, at])  # says why
         out[:] = table.T
 
+    def _pick_first(self, context: Any) -> tuple[Any, ...]:
+        """Adopts the caller's own strings for the names, since a dict finds a key fastest by identity."""
+        own = {name: name for name in dict.keys(context)}
+        self._pick_numbers = pick = _picker([own.get(name, name) for name in self._numbers])
+        return pick(context)
+
     def _hash_unnamed(self, context: Mapping[str, Any]) -> int:
         others = {name: value for name, value in context.items() if name not in self._names}
         digest = checked_hash(others, "context")
@@ -128,11 +134,6 @@ def _too_deep(value: Any) -> bool:
         groups = [group.values() if isinstance(group, dict) else group for group in level]
         level = [item for group in groups for item in group if isinstance(item, dict | list | tuple)]
     return bool(level)
-
-
-def _interned(names: list[str]) -> list[str]:
-    """A dict then finds a caller's literal keys by identity."""
-    return [sys.intern(str(name)) for name in names]
 
 
 def _picker(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
