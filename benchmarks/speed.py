@@ -17,7 +17,16 @@ from time import perf_counter
 import anyio.to_thread
 import msgspec
 import numpy as np
-from workloads import START, buyers, cats_rate, config, config_text, contexts, write_events
+from workloads import (
+    START,
+    buyers,
+    cats_rate,
+    config,
+    config_text,
+    contexts,
+    write_events,
+    write_untidy_events,
+)
 
 import streambandit as sb
 from streambandit.events import parse_lines
@@ -137,23 +146,26 @@ def worker(folder: Path) -> None:
         f"{rate / floor:.2f}x",
         "",
     )
+    events.unlink()
+    write_untidy_events(events, rounds)
+    race("Worker, 1.5M untidy rounds, 3 features", lambda: rounds / work(folder, events, text)[0], 3, "")
 
 
 def keys(folder: Path) -> None:
-    rounds, figures = 1_500_000, []
-    for count in (1, 100_000):
-        write_events(events := folder / f"keys-{count}.jsonl", rounds, keys=count)
-        figures.append(min(work(folder, events, config_text(3, "0")) for _ in range(2)))
-        events.unlink()
-    (one, small), (many, large) = figures
-    row(
-        "Worker with 100,000 keys",
-        f"{rounds / many:,.0f} rounds/s",
-        f"one key {rounds / one:,.0f}",
-        f"{one / many:.2f}x",
-        "0.5x",
-    )
-    row("Memory for a young key, 3 features", f"{(large - small) / 1e8:.1f} KB", "", "", "8 KB")
+    rounds, text, counts = 1_500_000, config_text(3, "0"), (1, 1000, 20_000, 100_000)
+    for count in counts:
+        write_events(folder / f"keys-{count}.jsonl", rounds, keys=count)
+    runs = [[work(folder, folder / f"keys-{count}.jsonl", text) for count in counts] for _ in range(REPEATS)]
+    (one, small), *others = map(min, zip(*runs, strict=True))
+    for count, (seconds, _) in zip(counts[1:], others, strict=True):
+        row(
+            f"Worker with {count:,} keys",
+            f"{rounds / seconds:,.0f} rounds/s",
+            f"one key {rounds / one:,.0f}",
+            f"{one / seconds:.2f}x",
+            "0.5x" if count == 100_000 else "",
+        )
+    row("Memory for a young key, 3 features", f"{(others[-1][1] - small) / 1e8:.1f} KB", "", "", "8 KB")
 
 
 def pending(folder: Path) -> None:

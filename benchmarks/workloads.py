@@ -1,7 +1,9 @@
 """The traffic that the speed benchmarks share, and the peer that they are timed beside."""
 
 import time
+from datetime import UTC, datetime
 from pathlib import Path
+from uuid import UUID
 
 import msgspec
 import numpy as np
@@ -52,6 +54,27 @@ def write_events(
                 if sales:
                     events.append(sb.RewardEvent(id, budget, now))
             file.write(encoder.encode_lines(events))
+
+
+def write_untidy_events(path: Path, rounds: int):
+    """Long random ids, ISO 8601 times, missing features, a field that is no feature, and few late sales."""
+    rng, encoder = np.random.default_rng(0), msgspec.json.Encoder()
+    with path.open("ab") as file:
+        for start in range(0, rounds, 1000):
+            table, budgets = buyers(1000, 3, start)
+            events, sales = [], []
+            for i, (context, budget) in enumerate(zip(contexts(table), budgets.tolist(), strict=True)):
+                id, now = (
+                    str(UUID(bytes=rng.bytes(16))),
+                    datetime.fromtimestamp(START + (start + i) / 100, UTC),
+                )
+                context |= {"page": "home"} | ({} if i % 10 else {"x2": None})
+                events.append(sb.ContextEvent(context, id, time=now.isoformat()))
+                if budget > 0.58:
+                    sales.append(sb.RewardEvent(id, budget, event_id=f"order-{start + i}"))
+            for sale in sales:
+                sale.time = events[-1].time
+            file.write(encoder.encode_lines(events + sales))
 
 
 def cats_rate(features: int, rounds: int = 60_000) -> float:

@@ -24,6 +24,7 @@ class Learners:
         self.shelf: Callable[[int], Parcel | None] = lambda index: None
         self.shelved_keys = 0  # later keys were never saved
         self._parcels = np.full(2, None)  # those in memory, indexed like the roster
+        self._peeked: tuple[Parcel | None, Any] = None, None  # views are slow to make
         self._keys, self._seed = keys, seed
         blank = policy.start()
         self._layout = Layout(blank)
@@ -72,7 +73,13 @@ class Learners:
     def peek(self, index: int | None) -> Any:
         """A key's state, leaving no trace. None stands for a key that was never seen."""
         parcel = None if index is None else self.parcel(index)
-        return self._layout.unwrap(self._fresh(index) if parcel is None else parcel)
+        if parcel is None:
+            return self._layout.unwrap(self._fresh(index))
+        last, state = self._peeked
+        if last is not parcel:
+            state = self._layout.unwrap(parcel)
+            self._peeked = parcel, state
+        return state
 
     def parcel(self, index: int) -> Parcel | None:
         """None if the key has no state yet."""

@@ -22,23 +22,25 @@ _WORD = 8
 
 
 class Layout:
+    """An array with no axes counts as one row."""
+
     def __init__(self, blank: Any) -> None:
         self._kind = type(blank)
-        self._arrays = [(a.dtype, a.shape[1:], a.itemsize * math.prod(a.shape[1:])) for a in blank]
+        self._arrays = [(a.dtype, a.shape[1:], a.ndim, a.itemsize * math.prod(a.shape[1:])) for a in blank]
 
     def fits(self, state: Any) -> bool:
-        return [(a.dtype, a.shape[1:]) for a in state] == [like[:2] for like in self._arrays]
+        return [(a.dtype, a.shape[1:], a.ndim) for a in state] == [like[:3] for like in self._arrays]
 
     def wrap(self, state: Any) -> Parcel:
-        return parcel_of([(len(array), array.tobytes()) for array in state])
+        return parcel_of([(len(array) if array.ndim else 1, array.tobytes()) for array in state])
 
     def unwrap(self, parcel: Parcel) -> Any:
         """The state, as views of the parcel."""
         arrays, at = [], _WORD * (LENGTHS + len(self._arrays))
         lengths = parcel[LENGTHS : LENGTHS + len(self._arrays)].tolist()
-        for length, (dtype, axes, row_bytes) in zip(lengths, self._arrays, strict=True):
-            arrays.append(np.ndarray((length, *axes), dtype, parcel, at))
-            at += length * row_bytes + _WORD - 1 & -_WORD
+        for length, (dtype, axes, rank, row_bytes) in zip(lengths, self._arrays, strict=True):
+            arrays.append(np.ndarray((length, *axes)[:rank], dtype, parcel, at))
+            at += (length * row_bytes + _WORD - 1) & -_WORD
         return self._kind(*arrays)
 
 
@@ -89,7 +91,8 @@ def _views(_: Any, blank: Any, place: Any) -> Any:
         for i, kind in enumerate(blank):
             like = context.make_array(kind)(context, builder, builder.extract_value(arguments[0], i))
             length = builder.load(builder.gep(words, [word(LENGTHS + i)]))
-            array, size = view(kind, at, [length, *cgutils.unpack_tuple(builder, like.shape)[1:]])
+            shape = [length, *cgutils.unpack_tuple(builder, like.shape)[1:]]
+            array, size = view(kind, at, shape[: kind.ndim])
             arrays.append(array)
             at = builder.add(at, builder.and_(builder.add(size, word(_WORD - 1)), word(-_WORD)))
         state = context.make_tuple(builder, blank, arrays)
