@@ -123,7 +123,7 @@ def checked_hash(fields: Mapping[str, Any], name: str, start: int = 0) -> int:
         raise EventError(f"{name} must be JSON: {error}") from None
     if len(text) > MAX_LINE_BYTES:
         raise EventError(f"{name} is longer than {MAX_LINE_BYTES} bytes")
-    if text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(fields):
+    if len(text) > 2 * MAX_DEPTH and text.count(b"[") + text.count(b"{") > MAX_DEPTH and _too_deep(fields):
         raise EventError(f"{name} is nested more than {MAX_DEPTH} deep")
     return crc32(text, start)
 
