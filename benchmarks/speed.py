@@ -203,7 +203,7 @@ async def longest_stall(state: Path, seconds: float = 15) -> tuple[float, int]:
     async with sb.AsyncAgent(config(3, "0"), state) as agent:
         gc.collect()
         watcher, end = asyncio.create_task(watch()), perf_counter() + seconds
-        callers = asyncio.gather(*[call(agent, context) for context in contexts(buyers(64, 3)[0])])
+        callers = asyncio.gather(*[call(agent, context) for context in contexts(buyers(256, 3)[0])])
         while not callers.done():
             snapshots.add(await agent.query(lambda state: state.snapshot_number))
             await asyncio.sleep(0.2)
