@@ -33,6 +33,7 @@ class Features:
         self._pick_numbers: Callable[[Any], tuple[Any, ...]] = self._pick_first
         self._pick_categories = _picker(self._categories)
         self._pack_numbers = struct.Struct(f"{len(self._numbers)}d").pack
+        self.pack = struct.Struct(f"{self.count}d").pack
         self._missing = (math.nan,) * self.count
         self.unnamed: set[str] = set()  # fields that contexts had and the config does not name
 
@@ -65,7 +66,7 @@ class Features:
         with suppress(LookupError, TypeError, ValueError, OverflowError, struct.error):
             return self._encode_usual(contexts), 0
         features, unnamed = zip(*map(self.encode, contexts), strict=True)
-        packed = b"".join(starmap(struct.Struct(f"{self.count}d").pack, features))
+        packed = b"".join(starmap(self.pack, features))
         return np.frombuffer(packed).reshape(len(contexts), self.count), unnamed
 
     def _encode_usual(self, contexts: list[Any]) -> Floats:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..boxes import Packer, bind
 from ..kernels import is_kernel, specialise
 from ..policies.base import Policy
+from ..policies.tree import lengthened
 from ..randomness import mix
 from .keys import Keys
 from .parcels import LENGTHS, SEED, Layout, Parcel, address
@@ -23,7 +24,7 @@ class Learners:
         self.policy = policy
         self.shelf: Callable[[int], Parcel | None] = lambda index: None
         self.shelved_keys = 0  # later keys were never saved
-        self._parcels = np.full(2, None)  # those in memory, indexed like the roster
+        self._parcels = np.zeros(2, object)  # those in memory, indexed like the roster
         self._peeked: tuple[Parcel | None, Any] = None, None  # views are slow to make
         self._keys, self._seed = keys, seed
         blank = policy.start()
@@ -68,7 +69,7 @@ class Learners:
     def unload(self, keep: Container[int]) -> None:
         """Drops every other key from memory. The shelf must have them."""
         dropped = [index - POOL for index in self.loaded() if index not in keep]
-        self._roster.places[dropped], self._parcels[dropped] = 0, None
+        self._roster.places[dropped] = self._parcels[dropped] = 0
 
     def peek(self, index: int | None) -> Any:
         """A key's state, leaving no trace. None stands for a key that was never seen."""
@@ -128,10 +129,12 @@ class Learners:
 
     def _make_room(self) -> None:
         """For every key that has a name."""
-        roster, more = self._roster, (0, len(self._keys.names))
-        if len(self._keys.names) - POOL > len(self._parcels):
-            self._parcels = np.append(self._parcels, np.full(more[1], None))
-            self._roster = roster._replace(places=np.pad(roster.places, more), used=np.pad(roster.used, more))
+        roster, needed = self._roster, len(self._keys.names) - POOL
+        if needed > len(self._parcels):
+            self._parcels, places, used = (
+                lengthened(array, 2 * needed) for array in (self._parcels, roster.places, roster.used)
+            )
+            self._roster = roster._replace(places=places, used=used)
             self.roster = self._pack(self._roster)
 
     def _fresh(self, index: int | None) -> Parcel:

@@ -46,7 +46,7 @@ class Tape:
         self._featured = self.features.count > 0
         self._pack_reward = struct.Struct(f"{KEY}d").pack_into
         self._pack_header = struct.Struct(f"{DETAILS}d").pack_into
-        self._pack_features = struct.Struct(f"{self.features.count}d").pack
+        self._pack_features = self.features.pack
         self.resize(1)
 
     def resize(self, events: int) -> None:

@@ -121,10 +121,6 @@ class Batch:
         clean = all(run.slice.clean for run in self._runs)
         self.events = self._items if clean else list(filter(_is_event, self._items))
 
-    def readings(self) -> dict[str, Reading]:
-        """Those that it took from, by source."""
-        return {run.source: run.reading for run in self._runs}
-
     def rejections(self, processed: Processed) -> list[Rejection]:
         if len(self.events) == self.lines and not processed.refusals:
             return []

@@ -50,9 +50,9 @@ class State:
         epoch = 0 if old is None else old.epoch + (old.learner != digest)
         setup = Setup(config.to_dict(), seed, epoch, digest, policy.wants_vector)
         self._work, self._snapshot_cost, self._snapshot_at = 0.0, 0.0, monotonic()
+        self.engine.tape.features.unnamed.update(self.head.unnamed)
         if self.head.format < FORMAT:  # so that an older release stops before it meets a newer snapshot
             self.head.format = FORMAT
-            self.engine.tape.features.unnamed.update(self.head.unnamed)
             self.commit_head()
         if old is None or msgspec.json.encode(old) != msgspec.json.encode(setup):
             self.head.unnamed = []
@@ -63,7 +63,6 @@ class State:
                 apply_setup(store, self.engine, self._checkpoints, setup, self.number, policy)
                 self.engine.tape.features.unnamed.clear()
                 self._snapshot()
-        self.engine.tape.features.unnamed.update(self.head.unnamed)
         self.clock = IdleClock(self.engine)
 
     @classmethod
@@ -83,10 +82,9 @@ class State:
         backlog: bool = False,
         positions: dict[str, Any] | None = None,
         rejections: Callable[[Processed], list[Rejection]] | None = None,
-        for_sink: bool = False,
     ) -> Processed:
         """Processes a batch and makes it durable, in one transaction with its positions and rejections."""
-        with self.committing(backlog=backlog, for_sink=for_sink) as draft:
+        with self.committing(backlog=backlog, for_sink=False) as draft:
             processed = draft.process(events)
             draft.positions.update(positions or {})
             draft.rejections += rejections(processed) if rejections else []

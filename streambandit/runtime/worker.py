@@ -208,7 +208,7 @@ class Worker:
         if not (batch := Batch(feeds)).lines:
             return None
         replying = any(feed.current and feed.current.chunk.reply for feed in feeds)
-        space, lines, readings, decisions = self.state.engine.space, 0, dict[str, Reading](), list[bytes]()
+        space, lines, decisions = self.state.engine.space, 0, list[bytes]()
         # Lines may have waited for long, so their arrival says nothing of the time until sources catch up.
         with self.state.committing(backlog=True, for_sink=self._delivery is not None) as draft:
             while batch.lines:
@@ -218,12 +218,12 @@ class Worker:
                     batch.distribute(answers(processed, space))
                 if self._delivery:
                     decisions.append(encoder.encode_lines(processed.facts.decisions(space)))
-                lines, readings = lines + batch.lines, readings | batch.readings()
+                lines += batch.lines
                 del batch, processed  # so that the next events take the same memory
                 batch = Batch(feeds)
-            for name, reading in readings.items():
-                if reading.chunk.position:
-                    draft.positions[name] = reading.chunk.position(reading.taken)
+            for feed in feeds:
+                if (reading := feed.current) and reading.taken and reading.chunk.position:
+                    draft.positions[feed.source.name] = reading.chunk.position(reading.taken)
         self.lines += lines
         if draft.rejections and monotonic() - self._warned_at > _WARNING_SECONDS:
             self._warned_at, first = monotonic(), draft.rejections[0]

@@ -79,13 +79,8 @@ def weigh(plan: Record, state: State, turn: Turn, k: int, shift: float, blur: fl
 @kernel
 def _measure(state: State, cells: Records, turn: Turn, k: int, shift: float) -> None:
     """For now, `below` gets the length of the part of each cell that the request allows."""
-    if turn.limited and turn.knobs[k]["first_arm"] >= 0:
-        for i in range(len(cells)):
-            cells[i]["below"] = _room(state, cells[i], turn, k, shift)
-    else:
-        low, high = turn.low[k], turn.high[k]
-        for i in range(len(cells)):
-            cells[i]["below"] = _overlap(cells[i], shift, low, high)
+    for i in range(len(cells)):
+        cells[i]["below"] = _room(state, cells[i], turn, k, shift)
 
 
 @kernel
